@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+cmake_minimum_required(VERSION 3.18)
+project(sbckpt VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Version control for running virtual machines")
+
+include(GNUInstallDirs)
+include(CTest)
+
+set(SBCKPT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+option(SBCKPT_WERROR "Treat warnings as errors" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g") # assertions stay on
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
+                    -Wvla -Wundef -Wno-missing-field-initializers
+                    $<$<BOOL:${SBCKPT_WERROR}>:-Werror>)
+if(SBCKPT_SANITIZE)
+  add_compile_options(-O1 -fsanitize=${SBCKPT_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SBCKPT_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+add_subdirectory(src)
+if(EXISTS ${PROJECT_SOURCE_DIR}/tools/cpstore/CMakeLists.txt)
+  add_subdirectory(tools/cpstore)
+endif()
+if(BUILD_TESTING)
+  add_subdirectory(test/unit)
+endif()

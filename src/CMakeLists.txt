@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET liblz4 libzstd libxxhash libprotobuf-c sqlite3)
+find_library(RADOS_LIBRARY rados REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS */*.c)
+
+# Tests link the static archive, which keeps the internal symbols.
+add_library(sbckpt_internal STATIC ${sources})
+target_include_directories(sbckpt_internal PUBLIC . include)
+target_include_directories(sbckpt_internal SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(sbckpt_internal PRIVATE SB_VERSION="${PROJECT_VERSION}")
+target_link_libraries(sbckpt_internal PUBLIC PkgConfig::LIBS ${RADOS_LIBRARY} Threads::Threads)
+
+add_library(sbckpt SHARED $<TARGET_OBJECTS:sbckpt_internal>)
+target_include_directories(sbckpt PUBLIC include)
+target_link_libraries(sbckpt PRIVATE PkgConfig::LIBS ${RADOS_LIBRARY} Threads::Threads)
+target_link_options(sbckpt PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libsbckpt.map)
+set_target_properties(sbckpt PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+configure_file(sbckpt.pc.in sbckpt.pc @ONLY)
+install(TARGETS sbckpt)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sbckpt.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Reading scattered pages of a volume with few operations. Any thread may call it. */
+#ifndef SB_READER_PAGES_H
+#define SB_READER_PAGES_H
+
+#include <sbckpt.h>
+
+/*
+ * `index` is into the caller's list. `data` is one page, lent for the call, or
+ * NULL for a hole.
+ */
+typedef void sb_page_fn(void *opaque, size_t index, const void *data);
+
+/*
+ * Delivers each listed page once, in any order, on the calling thread. Packs
+ * are read side by side, so a list of thousands costs a few round trips. After
+ * an error, only some have been delivered.
+ */
+int sb_volume_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
+                    sb_page_fn *on_page, void *opaque, sbckpt_error *error);
+
+/* Passes a line to the store's on_warning. */
+__attribute__((format(printf, 2, 3))) void sb_store_warn(sbckpt_store *store, const char *format,
+                                                         ...);
+
+#endif

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Filling an sbckpt_error, which may be NULL. Each of these evaluates to the code. */
+#ifndef SB_UTIL_ERROR_H
+#define SB_UTIL_ERROR_H
+
+#include "util/base.h"
+
+__attribute__((format(printf, 3, 4))) void sb_error_set(sbckpt_error *error, int code,
+                                                        const char *format, ...);
+__attribute__((format(printf, 2, 3))) void sb_error_prefix(sbckpt_error *error, const char *format,
+                                                           ...);
+__attribute__((format(printf, 2, 3))) void sb_error_suffix(sbckpt_error *error, const char *format,
+                                                           ...);
+__attribute__((format(printf, 3, 4))) void sb_error_set_errno(sbckpt_error *error, int number,
+                                                              const char *format, ...);
+
+/* Macros, so that the compiler and the analyser see which code comes back. */
+#define sb_fail(error, code, ...)                                                                  \
+    __extension__({                                                                                \
+        int failed_ = (code);                                                                      \
+        sb_error_set((error), failed_, __VA_ARGS__);                                               \
+        failed_;                                                                                   \
+    })
+
+/* A local system call failed. Appends the text of errno. */
+#define sb_fail_errno(error, ...)                                                                  \
+    __extension__({                                                                                \
+        int number_ = errno;                                                                       \
+        sb_error_set_errno((error), number_, __VA_ARGS__);                                         \
+        sb_code_of_errno(number_);                                                                 \
+    })
+
+#define sb_fail_memory(error) sb_fail((error), -ENOMEM, "out of memory")
+
+/* Keeps a local failure from passing for one of the codes that speak of the store. */
+static inline int sb_code_of_errno(int number)
+{
+    if (number == ENOSPC || number == EDQUOT)
+        return -ENOSPC;
+    if (number == EPERM || number == EACCES || number == EROFS)
+        return -EPERM;
+    return number == ENOMEM ? -ENOMEM : -EIO;
+}
+
+static inline int sb_fail_with(sbckpt_error *error, const sbckpt_error *cause)
+{
+    if (error)
+        *error = *cause;
+    return cause->code;
+}
+
+#endif

@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "util/file.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "util/error.h"
+
+ssize_t sb_file_read(int fd, void *data, size_t length, uint64_t offset)
+{
+    size_t done = 0;
+    while (done < length) {
+        ssize_t got = pread(fd, (char *)data + done, length - done, (off_t)(offset + done));
+        if (got == 0)
+            break;
+        if (got < 0 && errno != EINTR)
+            return -1;
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return (ssize_t)done;
+}
+
+int sb_file_write(int fd, const void *data, size_t length, uint64_t offset)
+{
+    size_t done = 0;
+    while (done < length) {
+        ssize_t put = pwrite(fd, (const char *)data + done, length - done, (off_t)(offset + done));
+        if (put < 0 && errno != EINTR)
+            return -1;
+        done += put > 0 ? (size_t)put : 0;
+    }
+    return 0;
+}
+
+int sb_folder_make(const char *path, mode_t mode)
+{
+    if (mkdir(path, mode) == 0 || errno == EEXIST)
+        return 0;
+    const char *slash = strrchr(path, '/');
+    if (errno != ENOENT || !slash || slash == path)
+        return -1;
+    SB_AUTO_FREE char *parent = strndup(path, (size_t)(slash - path));
+    if (!parent || sb_folder_make(parent, mode) < 0)
+        return -1;
+    return mkdir(path, mode) == 0 || errno == EEXIST ? 0 : -1;
+}
+
+static int default_folder_check(const char *path, const char *variable, sbckpt_error *error)
+{
+    struct stat status;
+    if (sb_folder_make(path, 0700) < 0 || lstat(path, &status) < 0)
+        return sb_fail_errno(error, "cannot make %s (%s names another folder)", path, variable);
+    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077))
+        return sb_fail(error, -EPERM, "%s is not a private folder of this user; set %s", path,
+                       variable);
+    return 0;
+}
+
+int sb_private_folder_open(const char *variable, const char *fallback, int *fd, sbckpt_error *error)
+{
+    char usual[PATH_MAX];
+    const char *path = getenv(variable);
+    if (!path || !*path) {
+        size_t used = (size_t)snprintf(usual, sizeof(usual), "/var/tmp/sbckpt-%u", geteuid());
+        SB_TRY(default_folder_check(usual, variable, error));
+        snprintf(usual + used, sizeof(usual) - used, "/%s", fallback);
+        path = usual;
+    }
+    if (sb_folder_make(path, 0700) < 0)
+        return sb_fail_errno(error, "cannot make %s (%s)", path, variable);
+    *fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return *fd < 0 ? sb_fail_errno(error, "cannot open %s (%s)", path, variable) : 0;
+}
+
+int sb_spill_open(int *fd, sbckpt_error *error)
+{
+    SB_AUTO_CLOSE int folder = -1;
+    SB_TRY(sb_private_folder_open("SBCKPT_SPILL", "spill", &folder, error));
+    *fd = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (*fd < 0 && errno == EOPNOTSUPP) {
+        char name[32];
+        snprintf(name, sizeof(name), "%016" PRIx64, sb_random_id());
+        *fd = openat(folder, name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+        if (*fd >= 0)
+            unlinkat(folder, name, 0);
+    }
+    return *fd < 0 ? sb_fail_errno(error, "cannot create a file in SBCKPT_SPILL") : 0;
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Local files. */
+#ifndef SB_UTIL_FILE_H
+#define SB_UTIL_FILE_H
+
+#include <sys/types.h>
+
+#include "util/base.h"
+
+/* These three return -1 and set errno, as system calls do. */
+ssize_t sb_file_read(int fd, void *data, size_t length,
+                     uint64_t offset); /* short only at the end */
+int sb_file_write(int fd, const void *data, size_t length, uint64_t offset);
+int sb_folder_make(const char *path, mode_t mode); /* and its parents */
+
+/*
+ * Opens the folder that the environment `variable` names, or else
+ * /var/tmp/sbckpt-UID/`fallback`, making it if need be. Guest memory goes there,
+ * so a default folder that is not this user's alone is refused.
+ */
+int sb_private_folder_open(const char *variable, const char *fallback, int *fd,
+                           sbckpt_error *error);
+
+/* A new file in SBCKPT_SPILL that has no name, so that a crash leaves nothing behind. */
+int sb_spill_open(int *fd, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "util/thread.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+#include "util/error.h"
+
+static int64_t clock_ns(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * (int64_t)SB_SECOND + now.tv_nsec;
+}
+
+uint64_t sb_now_ns(void)
+{
+    return (uint64_t)clock_ns(CLOCK_MONOTONIC);
+}
+
+int64_t sb_wall_ns(void)
+{
+    return clock_ns(CLOCK_REALTIME);
+}
+
+bool sb_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns)
+{
+    struct timespec deadline = {(time_t)(deadline_ns / SB_SECOND), (long)(deadline_ns % SB_SECOND)};
+    return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &deadline) != ETIMEDOUT;
+}
+
+int sb_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *opaque,
+                    sbckpt_error *error)
+{
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV); /* so that a crash still reaches debuggers and sanitizers */
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int number = pthread_create(thread, NULL, run, opaque);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (number != 0) {
+        errno = number;
+        return sb_fail_errno(error, "cannot start the thread %s", name);
+    }
+    pthread_setname_np(*thread, name);
+    return 0;
+}
+
+unsigned sb_cpu_count(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0)
+        return (unsigned)CPU_COUNT(&allowed);
+    long online = sysconf(_SC_NPROCESSORS_ONLN);
+    return online > 0 ? (unsigned)online : 1;
+}
+
+void sb_bell_ring(void *bell_pointer)
+{
+    sb_bell *bell = bell_pointer;
+    SB_LOCKED(&bell->lock);
+    bell->pending = true;
+    pthread_cond_signal(&bell->rang);
+}
+
+bool sb_bell_sleep(sb_bell *bell, uint64_t duration_ns)
+{
+    uint64_t deadline_ns = sb_now_ns() + duration_ns;
+    SB_LOCKED(&bell->lock);
+    while (!bell->pending && sb_cond_wait_until(&bell->rang, &bell->lock, deadline_ns))
+        continue;
+    bool rang = bell->pending;
+    bell->pending = false;
+    return rang;
+}
+
+static void *ticker_run(void *opaque)
+{
+    sb_ticker *ticker = opaque;
+    for (;;) {
+        sb_bell_sleep(&ticker->bell, ticker->period_ns);
+        if (!ticker->running)
+            return NULL;
+        ticker->tick(ticker->opaque);
+    }
+}
+
+int sb_ticker_start(sb_ticker *ticker, const char *name, uint64_t period_ns, void (*tick)(void *),
+                    void *opaque, sbckpt_error *error)
+{
+    ticker->bell = SB_BELL_INIT;
+    ticker->tick = tick;
+    ticker->opaque = opaque;
+    ticker->period_ns = period_ns;
+    ticker->running = true;
+    int result = sb_thread_start(&ticker->thread, name, ticker_run, ticker, error);
+    if (result != 0)
+        ticker->running = false;
+    return result;
+}
+
+void sb_ticker_stop(sb_ticker *ticker)
+{
+    if (!atomic_exchange(&ticker->running, false))
+        return;
+    sb_bell_ring(&ticker->bell);
+    pthread_join(ticker->thread, NULL);
+}

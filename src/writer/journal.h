@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The journal of a durable disk: flushed writes that are in no snapshot yet.
+ *
+ * It is a *draft*, an unlisted manifest, and the entries to apply on top of it.
+ * The draft starts out as the writer's parent. A small flush appends an entry;
+ * a large one, or a long journal, commits a new draft (SB_PUBLISH_DRAFT), which
+ * must carry every disk of the series. Only one writer of a series journals.
+ *
+ * Any thread may call these, also while a commit is open.
+ */
+#ifndef SB_JOURNAL_H
+#define SB_JOURNAL_H
+
+#include "writer/writer.h"
+
+#define SB_JOURNAL_PAGES_MAX 256    /* with data, in one entry */
+#define SB_JOURNAL_EXTENTS_MAX 1024 /* in one entry */
+
+typedef struct sb_journal_extent {
+    uint64_t page, count;
+    const void *data; /* count pages, or NULL for zeros */
+} sb_journal_extent;
+
+/* One guarded update. Replay sets the volume's size, then applies the extents in order. */
+int sb_journal_append(sbckpt_writer *writer, const char *volume, uint64_t size_bytes,
+                      const sb_journal_extent *extents, size_t count, sbckpt_error *error);
+
+/* A draft whose pages are read after this call replaces the entries before this position. */
+uint64_t sb_journal_position(sbckpt_writer *writer);
+
+/* Drops the draft and every entry, once a snapshot of the series holds all that they do. */
+int sb_journal_discard(sbckpt_writer *writer, sbckpt_error *error);
+
+#endif

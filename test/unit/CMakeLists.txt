@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC sbckpt_internal PkgConfig::CMOCKA)
+
+# Each test_NAME.c is a program. One that has the line "/* Label: threaded */" runs under TSan too.
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} test_support)
+  add_test(NAME ${name} COMMAND ${name})
+  file(STRINGS ${source} threaded REGEX "Label: threaded")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  if(threaded)
+    set_tests_properties(${name} PROPERTIES LABELS threaded)
+  endif()
+endforeach()
