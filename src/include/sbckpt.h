@@ -18,6 +18,7 @@
 #define SBCKPT_H
 
 #include <sbckpt/base.h>
+#include <sbckpt/disk.h>
 #include <sbckpt/series.h>
 #include <sbckpt/snapshot.h>
 #include <sbckpt/store.h>
