@@ -5,7 +5,7 @@ import argparse
 
 from devkit import paths
 from devkit.process import run_main
-from devkit.provision import apt, cmake, qemu_build, qemu_source, venv
+from devkit.provision import apt, cmake, guest, qemu_build, qemu_source, venv
 from devkit.provision.files import locked
 
 
@@ -17,6 +17,7 @@ def main() -> None:
         qemu_source.fetch()
         cmake.install()
         qemu_build.install()
+        guest.build()
 
 
 run_main("setup", main)
