@@ -16,7 +16,9 @@
 #include <xxhash.h>
 #include <zlib.h>
 
-enum { PROGRESS_STEP_PERCENT = 5 };
+enum {
+    PROGRESS_STEP_PERCENT = 5
+};
 
 struct job {
     int archive_fd;

@@ -9,7 +9,10 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum { CHUNK_BYTES = 1 << 20, CHUNK_WORDS = CHUNK_BYTES / 8 };
+enum {
+    CHUNK_BYTES = 1 << 20,
+    CHUNK_WORDS = CHUNK_BYTES / 8
+};
 
 static uint64_t expected[CHUNK_WORDS];
 static uint64_t found[CHUNK_WORDS];

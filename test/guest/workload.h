@@ -8,7 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PAGE_BYTES = 4096, PAGE_WORDS = PAGE_BYTES / 8, PAGES_PER_MIB = 256 };
+enum {
+    PAGE_BYTES = 4096,
+    PAGE_WORDS = PAGE_BYTES / 8,
+    PAGES_PER_MIB = 256
+};
 
 /* Compresses /mnt/files into /mnt/result.z, and prints a checksum that depends on nothing else. */
 void job_run(void);

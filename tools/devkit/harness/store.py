@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""The two kinds of store, as far as a test needs to reach behind the product."""
+
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from devkit.harness.cluster import Cluster
+from devkit.process import Arg, run
+
+
+@dataclass(frozen=True)
+class DirStore:
+    path: Path
+
+    @property
+    def uri(self) -> str:
+        return f"dir:{self.path}"
+
+
+@dataclass(frozen=True)
+class RadosStore:
+    cluster: Cluster
+    pool: str
+    namespace: str = field(default_factory=lambda: secrets.token_hex(6))
+
+    @property
+    def uri(self) -> str:
+        return f"rados:{self.pool}/{self.namespace}"
+
+    def rados(self, *arguments: Arg) -> str:
+        """Runs Ceph's `rados` tool on the store's objects: "get", "put", "rm" and so on."""
+        return run("rados", "-p", self.pool, "-N", self.namespace, *arguments, env=self.cluster.env)
+
+    def objects(self, prefix: str = "") -> list[str]:
+        return sorted(name for name in self.rados("ls").splitlines() if name.startswith(prefix))
+
+
+Store = DirStore | RadosStore
