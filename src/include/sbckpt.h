@@ -19,6 +19,8 @@
 
 #include <sbckpt/base.h>
 #include <sbckpt/disk.h>
+#include <sbckpt/pager.h>
+#include <sbckpt/producer.h>
 #include <sbckpt/series.h>
 #include <sbckpt/snapshot.h>
 #include <sbckpt/store.h>
