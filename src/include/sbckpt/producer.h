@@ -19,12 +19,12 @@
 #ifndef SBCKPT_PRODUCER_H
 #define SBCKPT_PRODUCER_H
 
+#include <sbckpt/disk.h>
 #include <sbckpt/pager.h>
 #include <sbckpt/writer.h>
 
 typedef struct sbckpt_producer sbckpt_producer;
 typedef struct sbckpt_parts sbckpt_parts;
-struct sbckpt_disk;
 
 typedef enum sbckpt_save_kind {
     SBCKPT_SAVE_NOW = 0,   /* a checkpoint, of a running or a paused guest */
@@ -40,8 +40,7 @@ typedef enum sbckpt_save_kind {
 SBCKPT_API void sbckpt_parts_add_ram(sbckpt_parts *parts, const sbckpt_ram_block *block);
 
 /* The volume "disk/DRIVE". */
-SBCKPT_API void sbckpt_parts_add_disk(sbckpt_parts *parts, const char *drive,
-                                      struct sbckpt_disk *disk);
+SBCKPT_API void sbckpt_parts_add_disk(sbckpt_parts *parts, const char *drive, sbckpt_disk *disk);
 
 /* A small volume, such as "state" or "machine", from either callback. It is copied. */
 SBCKPT_API void sbckpt_parts_add_bytes(sbckpt_parts *parts, const char *name, const void *data,
@@ -59,8 +58,8 @@ SBCKPT_API void sbckpt_parts_add_constant(sbckpt_parts *parts, const char *name,
 SBCKPT_API void sbckpt_parts_set_guest_time(sbckpt_parts *parts, int64_t guest_time_ns);
 
 /*
- * All run on the producer's thread, but for the last two. One that fails
- * returns a negative errno value and puts the cause in error->message.
+ * All run on the producer's thread, but see run_pause and the last two. One that
+ * fails returns a negative errno value and puts the cause in error->message.
  */
 typedef struct sbckpt_host {
     size_t size;
@@ -90,6 +89,13 @@ typedef struct sbckpt_host {
     void (*log_read)(void *opaque, size_t block, uint64_t first_page, uint64_t count,
                      uint64_t *bits, bool paused);
     void (*log_done)(void *opaque, bool paused);
+
+    /*
+     * For a host that must pause on a thread of its own, or NULL. Calls
+     * `run(context)` there, once, and returns when that has. Every callback from
+     * `pause` to `resume` is then made on that thread.
+     */
+    void (*run_pause)(void *opaque, void (*run)(void *context), void *context);
 
     /*
      * Stops all that writes to RAM or disks, with no disk request in flight,
