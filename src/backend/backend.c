@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "backend/backend.h"
+
+#include "backend/dir.h"
+#include "util/error.h"
+
+int sb_backend_open(const char *location, const sbckpt_store_options *options,
+                    const sbckpt_layout *layout, sb_backend **backend, sbckpt_error *error)
+{
+    *backend = NULL;
+    if (sb_has_prefix(location, "dir:"))
+        return sb_dir_open(location + strlen("dir:"), options, layout, backend, error);
+    return sb_fail(error, -EINVAL, "\"%s\" is not a store: use rados:POOL[/NAMESPACE] or dir:PATH",
+                   location);
+}
+
+void sb_backend_close(sb_backend *backend)
+{
+    if (backend)
+        backend->ops->close(backend);
+}
+
+typedef struct outcome {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool done;
+    int code;
+    sbckpt_error *error;
+} outcome;
+
+static void outcome_set(void *opaque, const sbckpt_error *failure)
+{
+    outcome *result = opaque;
+    SB_LOCKED(&result->lock);
+    result->code = failure ? sb_fail_with(result->error, failure) : 0;
+    result->done = true;
+    pthread_cond_signal(&result->changed);
+}
+
+int sb_blob_write_sync(sb_backend *backend, const sb_write *write, sbckpt_error *error)
+{
+    outcome result = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .error = error};
+    backend->ops->blob_write(backend, write, outcome_set, &result);
+    pthread_mutex_lock(&result.lock);
+    while (!result.done)
+        pthread_cond_wait(&result.changed, &result.lock);
+    pthread_mutex_unlock(&result.lock);
+    pthread_cond_destroy(&result.changed);
+    pthread_mutex_destroy(&result.lock);
+    return result.code;
+}
