@@ -1,0 +1,429 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Compares this machine with the one that a checkpoint was taken of.
+ *
+ * Throughout, "theirs" is the stored description, which may hold anything, and
+ * "ours" is that of this machine. Ids and back ends play no part.
+ */
+#include "qemu/osdep.h"
+#include "qapi/error.h"
+#include "qemu/cutils.h"
+#include "qemu/units.h"
+#include "qobject/qbool.h"
+#include "qobject/qjson.h"
+#include "qobject/qstring.h"
+#include "machine-internal.h"
+
+#define DESCRIPTION_BYTES_MAX (16 * MiB)
+
+/* Members that are absent, or of the wrong type, read as empty. */
+static const QDict *as_dict(QObject *obj)
+{
+    static QDict *empty;
+
+    empty = empty ?: qdict_new();
+    return qobject_to(QDict, obj) ?: empty;
+}
+
+static const QDict *dict_of(const QDict *dict, const char *key)
+{
+    return as_dict(qdict_get(dict, key));
+}
+
+static const QListEntry *first_of(const QDict *dict, const char *key)
+{
+    QList *list = qobject_to(QList, qdict_get(dict, key));
+
+    return list ? qlist_first(list) : NULL;
+}
+
+static const char *text_of(const QDict *dict, const char *key)
+{
+    return qdict_get_try_str(dict, key) ?: "";
+}
+
+static bool flag_of(const QDict *dict, const char *key)
+{
+    return qdict_get_try_bool(dict, key, false);
+}
+
+static bool same(const QDict *theirs, const QDict *ours, const char *key)
+{
+    return qobject_is_equal(qdict_get(theirs, key), qdict_get(ours, key));
+}
+
+/* The first member of the list @list whose member @key is @value. */
+static const QDict *find(const QDict *dict, const char *list, const char *key,
+                         const char *value)
+{
+    for (const QListEntry *e = first_of(dict, list); e; e = qlist_next(e)) {
+        if (g_str_equal(text_of(as_dict(e->value), key), value)) {
+            return as_dict(e->value);
+        }
+    }
+    return NULL;
+}
+
+static char *show(QObject *value)
+{
+    if (!value) {
+        return g_strdup("the default");
+    }
+    if (qobject_type(value) == QTYPE_QBOOL) {
+        return g_strdup(qbool_get_bool(qobject_to(QBool, value)) ?
+                        "on" : "off");
+    }
+    if (qobject_type(value) == QTYPE_QSTRING) {
+        return g_strdup(qstring_get_str(qobject_to(QString, value)));
+    }
+    return g_string_free(qobject_to_json(value), false);
+}
+
+static bool check_value(const QDict *theirs, const QDict *ours, const char *key,
+                        const char *what, Error **errp)
+{
+    g_autofree char *there = show(qdict_get(theirs, key));
+    g_autofree char *here = show(qdict_get(ours, key));
+
+    if (!same(theirs, ours, key)) {
+        error_setg(errp, "%s is %s in the checkpoint, but %s here", what, there,
+                   here);
+        return false;
+    }
+    return true;
+}
+
+static bool check_size(const QDict *theirs, const QDict *ours, const char *key,
+                       const char *what, Error **errp)
+{
+    int64_t their_size = qdict_get_try_int(theirs, key, 0);
+    int64_t our_size = qdict_get_try_int(ours, key, 0);
+    g_autofree char *there = size_to_str(their_size);
+    g_autofree char *here = size_to_str(our_size);
+
+    if (their_size == our_size || g_str_equal(there, here)) {
+        return check_value(theirs, ours, key, what, errp);
+    }
+    error_setg(errp, "%s is %s in the checkpoint, but %s here", what, there,
+               here);
+    return false;
+}
+
+/* Checks every member that either side has, but for those in @ignored. */
+static bool check_members(const QDict *theirs, const QDict *ours,
+                          const char *const *ignored, const char *owner,
+                          Error **errp)
+{
+    const QDict *sides[] = { theirs, ours };
+
+    for (size_t i = 0; i < ARRAY_SIZE(sides); i++) {
+        for (const QDictEntry *e = qdict_first(sides[i]); e;
+             e = qdict_next(sides[i], e)) {
+            if (!same(theirs, ours, e->key) &&
+                !g_strv_contains(ignored, e->key)) {
+                g_autofree char *what = g_strdup_printf("%s: %s", owner,
+                                                        e->key);
+
+                return check_value(theirs, ours, e->key, what, errp);
+            }
+        }
+    }
+    return true;
+}
+
+static bool check_board(const QDict *theirs, const QDict *ours, Error **errp)
+{
+    static const char *const automatic[] = { "acpi", "pic", "pit" };
+    static const char *const ignored[] = {
+        "acpi", "pic", "pit",
+        /* Only the firmware looks at these, or the accelerator decides. */
+        "fd-bootchk", "graphics", "max-fw-size", "smm", NULL,
+    };
+    const QDict *there = dict_of(theirs, "properties");
+    const QDict *here = dict_of(ours, "properties");
+
+    if (!check_value(theirs, ours, "type", "the machine type", errp)) {
+        return false;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(automatic); i++) {
+        /* For these, "auto" is "on". */
+        if (g_str_equal(text_of(there, automatic[i]), "off") !=
+            g_str_equal(text_of(here, automatic[i]), "off")) {
+            return check_value(there, here, automatic[i], automatic[i], errp);
+        }
+    }
+    return check_members(there, here, ignored, "-machine", errp);
+}
+
+/* The features that are on in @a and not in @b. */
+static char *features_only_in(const QDict *a, const QDict *b)
+{
+    GString *names = g_string_new("");
+
+    for (const QDictEntry *e = qdict_first(a); e; e = qdict_next(a, e)) {
+        if (flag_of(a, e->key) && !flag_of(b, e->key)) {
+            g_string_append_printf(names, " %s", e->key);
+        }
+    }
+    return g_string_free(names, false);
+}
+
+static bool check_cpu(const QDict *theirs, const QDict *ours, Error **errp)
+{
+    static const char *const ignored[] = { "model-id", NULL };
+    const QDict *there = dict_of(theirs, "cpu");
+    const QDict *here = dict_of(ours, "cpu");
+    g_autofree char *missing = features_only_in(dict_of(there, "features"),
+                                                dict_of(here, "features"));
+    g_autofree char *extra = features_only_in(dict_of(here, "features"),
+                                              dict_of(there, "features"));
+
+    if (*missing || *extra) {
+        error_setg(errp, "the CPU is %s under %s in the checkpoint, but %s "
+                   "under %s here, which%s%s%s%s%s", text_of(there, "model"),
+                   text_of(dict_of(theirs, "accelerator"), "name"),
+                   text_of(here, "model"),
+                   text_of(dict_of(ours, "accelerator"), "name"),
+                   *missing ? " lacks" : "", missing,
+                   *missing && *extra ? " and" : "", *extra ? " adds" : "",
+                   extra);
+        return false;
+    }
+    return check_members(dict_of(there, "identity"), dict_of(here, "identity"),
+                         ignored, "the CPU", errp) &&
+           check_value(dict_of(theirs, "smp"), dict_of(ours, "smp"), "cpus",
+                       "the number of CPUs (-smp)", errp) &&
+           check_members(dict_of(theirs, "smp"), dict_of(ours, "smp"), ignored,
+                         "the CPU topology (-smp)", errp);
+}
+
+static bool check_memory(const QDict *theirs, const QDict *ours, Error **errp)
+{
+    const QDict *there = dict_of(theirs, "memory");
+    const QDict *here = dict_of(ours, "memory");
+
+    return check_size(there, here, "size", "the RAM size", errp) &&
+           check_size(there, here, "max-size", "the RAM's maxmem", errp) &&
+           check_value(there, here, "slots", "the number of RAM slots", errp);
+}
+
+static bool check_blocks(const QDict *theirs, const QDict *ours, Error **errp)
+{
+    if (flag_of(dict_of(theirs, "boot"), "kernel") &&
+        !flag_of(dict_of(ours, "boot"), "kernel")) {
+        error_setg(errp, "the checkpoint's guest was booted with -kernel, "
+                   "which is missing here");
+        return false;
+    }
+    for (const QListEntry *e = first_of(dict_of(theirs, "memory"), "blocks");
+         e; e = qlist_next(e)) {
+        const char *name = text_of(as_dict(e->value), "name");
+        const QDict *here = find(dict_of(ours, "memory"), "blocks", "name",
+                                 name);
+
+        if (!here) {
+            error_setg(errp, "the checkpoint has a RAM block %s, which is "
+                       "missing here", name);
+            return false;
+        }
+    }
+    return true;
+}
+
+static const QDict *drive_of(const QDict *machine, const QDict *device)
+{
+    return find(machine, "drives", "id",
+                text_of(dict_of(device, "backends"), "drive"));
+}
+
+static char *show_drive(const QDict *drive)
+{
+    if (drive && qdict_haskey(drive, "volume")) {
+        return g_strdup_printf("the %ssbckpt drive %s",
+                               flag_of(drive, "read-only") ? "read-only " : "",
+                               text_of(drive, "id"));
+    }
+    if (drive && qdict_haskey(drive, "size")) {
+        return g_strdup_printf("a %s drive of %" PRId64 " bytes",
+                               flag_of(drive, "read-only") ? "read-only" :
+                               "writable", qdict_get_try_int(drive, "size", 0));
+    }
+    return g_strdup("no medium");
+}
+
+static char *show_device(const QDict *device)
+{
+    const char *place = text_of(device, "place");
+    const char *drive = text_of(dict_of(device, "backends"), "drive");
+
+    return g_strdup_printf("device %s%s%s%s%s", text_of(device, "driver"),
+                           *place ? " at " : "", place,
+                           *drive ? " with drive " : "", drive);
+}
+
+/* A device, and the description that it is part of. */
+typedef struct Device {
+    const QDict *machine;
+    const QDict *device;
+} Device;
+
+static bool check_device(Device theirs, Device ours, Error **errp)
+{
+    /*
+     * These follow from ids or from the medium, or are part of the device's
+     * saved state, or only the firmware looks at them.
+     */
+    static const char *const ignored[] = {
+        "bios-chs-trans", "bootindex", "cyls", "device_id",
+        "discard_granularity", "drive-type", "heads", "mac", "masterbus",
+        "opt_io_size", "romfile", "secs", "uuid", NULL,
+    };
+    g_autofree char *name = g_strdup_printf("device %s at %s",
+                                            text_of(ours.device, "driver"),
+                                            text_of(ours.device, "place"));
+    g_autofree char *there = show_drive(drive_of(theirs.machine,
+                                                 theirs.device));
+    g_autofree char *here = show_drive(drive_of(ours.machine, ours.device));
+
+    if (!g_str_equal(there, here)) {
+        error_setg(errp, "%s has %s in the checkpoint, but %s here", name,
+                   there, here);
+        return false;
+    }
+    return check_members(dict_of(theirs.device, "properties"),
+                         dict_of(ours.device, "properties"), ignored, name,
+                         errp);
+}
+
+static bool is_counterpart(const QDict *theirs, const QDict *ours)
+{
+    return same(theirs, ours, "driver") && same(theirs, ours, "place");
+}
+
+static GList *list_devices(const QDict *machine)
+{
+    GList *devices = NULL;
+
+    for (const QListEntry *e = first_of(machine, "devices"); e;
+         e = qlist_next(e)) {
+        devices = g_list_prepend(devices, (QDict *)as_dict(e->value));
+    }
+    return g_list_reverse(devices);
+}
+
+/* Explains the first of their devices that has no equal, or else of ours. */
+static void explain_devices(const QDict *theirs, GList *their_rest,
+                            const QDict *ours, GList *our_rest, Error **errp)
+{
+    g_autofree char *name = show_device((their_rest ?: our_rest)->data);
+
+    if (!their_rest) {
+        error_setg(errp, "%s is here, but not in the checkpoint", name);
+        return;
+    }
+    for (GList *d = our_rest; d; d = d->next) {
+        if (is_counterpart(their_rest->data, d->data)) {
+            check_device((Device) { theirs, their_rest->data },
+                         (Device) { ours, d->data }, errp);
+            return;
+        }
+    }
+    for (GList *d = our_rest; d; d = d->next) {
+        if (same(their_rest->data, d->data, "driver") ||
+            same(their_rest->data, d->data, "place")) {
+            g_autofree char *other = show_device(d->data);
+
+            error_setg(errp, "the checkpoint has %s, but here is %s", name,
+                       other);
+            return;
+        }
+    }
+    error_setg(errp, "the checkpoint has %s, which is missing here", name);
+}
+
+static bool check_devices(const QDict *theirs, const QDict *ours, Error **errp)
+{
+    g_autoptr(GList) their_all = list_devices(theirs);
+    g_autoptr(GList) their_rest = NULL;
+    g_autoptr(GList) our_rest = list_devices(ours);
+
+    for (GList *t = their_all; t; t = t->next) {
+        GList *equal = our_rest;
+
+        while (equal && !(is_counterpart(t->data, equal->data) &&
+                          check_device((Device) { theirs, t->data },
+                                       (Device) { ours, equal->data }, NULL))) {
+            equal = equal->next;
+        }
+        if (equal) {
+            our_rest = g_list_delete_link(our_rest, equal);
+        } else {
+            their_rest = g_list_prepend(their_rest, t->data);
+        }
+    }
+    their_rest = g_list_reverse(their_rest);
+    if (their_rest || our_rest) {
+        explain_devices(theirs, their_rest, ours, our_rest, errp);
+        return false;
+    }
+    return true;
+}
+
+static QDict *load_description(sbckpt_snapshot *checkpoint, Error **errp)
+{
+    const char *id = sbckpt_snapshot_get_info(checkpoint)->id;
+    const sbckpt_volume *volume;
+    g_autofree char *text = NULL;
+    g_autoptr(QObject) parsed = NULL;
+    sbckpt_error error;
+    uint64_t size;
+    int64_t version;
+
+    if (sbckpt_snapshot_find_volume(checkpoint, SBCKPT_MACHINE_VOLUME, &volume,
+                                    &error) < 0) {
+        error_setg(errp, "%s", error.message);
+        return NULL;
+    }
+    size = MIN(sbckpt_volume_size(volume), DESCRIPTION_BYTES_MAX);
+    text = g_malloc0(size + 1);
+    if (sbckpt_volume_read(volume, 0, text, size, &error) < 0) {
+        error_setg(errp, "%s", error.message);
+        return NULL;
+    }
+    parsed = qobject_from_json(text, NULL);
+    version = qdict_get_try_int(as_dict(parsed), "version", 0);
+    if (version != SBCKPT_MACHINE_VERSION) {
+        if (version > 0) {
+            error_setg(errp, "%s describes its machine in version %" PRId64
+                       ", and this QEMU knows version %d", id, version,
+                       SBCKPT_MACHINE_VERSION);
+        } else {
+            error_setg(errp, "%s: the description of its machine is malformed",
+                       id);
+        }
+        return NULL;
+    }
+    return qobject_to(QDict, g_steal_pointer(&parsed));
+}
+
+bool sbckpt_machine_check(sbckpt_snapshot *checkpoint, Error **errp)
+{
+    ERRP_GUARD();
+    const char *id = sbckpt_snapshot_get_info(checkpoint)->id;
+    g_autoptr(QDict) theirs = load_description(checkpoint, errp);
+    g_autoptr(QDict) ours = NULL;
+
+    if (!theirs) {
+        return false;
+    }
+    ours = sbckpt_machine_build();
+    if (!check_board(theirs, ours, errp) || !check_memory(theirs, ours, errp) ||
+        !check_cpu(theirs, ours, errp) || !check_devices(theirs, ours, errp) ||
+        !check_blocks(theirs, ours, errp)) {
+        error_prepend(errp, "%s is of another machine: ", id);
+        error_append_hint(errp, "\"cpstore restore --dry-run %s\" prints the "
+                          "arguments that build its machine.\n", id);
+        return false;
+    }
+    return true;
+}
