@@ -9,7 +9,7 @@
  * A cut is immutable. The guest's later writes go to other places in the spill
  * file, so they wait for nothing and nothing is copied. Any number of cuts may
  * exist at once. A source keeps its disk's contents alive, and a cut its source,
- * so the disk may be resized, moved or closed, and the source closed, at any time.
+ * so the disk may be resized or closed, and the source closed, at any time.
  */
 #ifndef SB_DISK_CAPTURE_H
 #define SB_DISK_CAPTURE_H
@@ -21,7 +21,7 @@ typedef struct sb_disk_cut sb_disk_cut;
 
 /*
  * Attaches a disk to a writer under `name`, "disk/DRIVE". The writer must be of
- * the disk's store handle (-EINVAL if not), and stay open until the last call
+ * the disk's store handle, and stay open until the last call
  * of learn or save. Never waits, so a drive may be attached inside a pause.
  */
 int sb_disk_source_open(sbckpt_disk *disk, const char *name, sbckpt_writer *writer,

@@ -63,7 +63,8 @@ SBCKPT_API int sbckpt_disk_close(sbckpt_disk *disk, sbckpt_error *error);
 /*
  * Turns the disk into a private view of `volume`, whose size it takes and whose
  * snapshot it keeps open. What was written to a private view is dropped; a
- * durable disk is first ended as by close. No request may be pending.
+ * durable disk is first ended as by close (-EBUSY if a producer is saving it).
+ * No request may be pending.
  */
 SBCKPT_API int sbckpt_disk_move(sbckpt_disk *disk, const sbckpt_volume *volume,
                                 sbckpt_error *error);

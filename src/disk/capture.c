@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "disk/capture.h"
+
+#include "disk/disk.h"
+#include "disk/save.h"
+#include "util/error.h"
+
+/* Commit `serial` was given the disk as of `generation`. */
+typedef struct saved_cut {
+    uint64_t serial, generation;
+} saved_cut;
+
+struct sb_disk_source {
+    atomic_uint holders;
+    sb_overlay *overlay;
+    sbckpt_writer *writer;
+    bool is_own_series; /* the disk is durable, and the writer adds to its series */
+    saved_cut *saved;   /* oldest first; those that a commit may yet build on */
+    size_t saved_count, saved_capacity;
+    char name[];
+};
+
+struct sb_disk_cut {
+    sb_disk_source *source;
+    sb_contents frozen; /* released once saved, but for its generation */
+};
+
+int sb_disk_source_open(sbckpt_disk *disk, const char *name, sbckpt_writer *writer,
+                        sb_disk_source **source, sbckpt_error *error)
+{
+    size_t name_bytes = strlen(name) + 1;
+    sb_disk_source *made = calloc(1, sizeof(*made) + name_bytes);
+    if (!made)
+        return sb_fail_memory(error);
+    made->holders = 1;
+    made->overlay = sb_overlay_ref(disk->overlay);
+    made->writer = writer;
+    made->is_own_series =
+        disk->member && sb_writer_owns(writer, sbckpt_volume_snapshot(disk->member->volume));
+    memcpy(made->name, name, name_bytes);
+    *source = made;
+    return 0;
+}
+
+void sb_disk_source_close(sb_disk_source *source)
+{
+    if (!source || --source->holders > 0)
+        return;
+    sb_overlay_close(source->overlay);
+    free(source->saved);
+    free(source);
+}
+
+int sb_disk_source_learn(sb_disk_source *source, sbckpt_error *error)
+{
+    SB_AUTO_CONTENTS sb_contents frozen = sb_overlay_freeze(source->overlay);
+    sb_map_clear(&frozen.map);
+    return sb_writer_learn(source->writer, frozen.base, error);
+}
+
+int sb_disk_cut_take(sb_disk_source *source, sb_disk_cut **cut, sbckpt_error *error)
+{
+    sb_disk_cut *made = malloc(sizeof(*made));
+    if (!made)
+        return sb_fail_memory(error);
+    source->holders++;
+    if (source->is_own_series) {
+        SB_LOCKED(&source->overlay->lock);
+        source->overlay->unsettled_cuts++;
+    }
+    *made = (sb_disk_cut){source, sb_overlay_freeze(source->overlay)};
+    *cut = made;
+    return 0;
+}
+
+/* What the commit `serial` has of this disk, or 0. */
+static uint64_t generation_in(const sb_disk_source *source, uint64_t serial)
+{
+    for (size_t i = 0; i < source->saved_count; i++)
+        if (source->saved[i].serial == serial)
+            return source->saved[i].generation;
+    return 0;
+}
+
+/* No commit builds on one that is older than a stable one. */
+static void saved_prune(sb_disk_source *source)
+{
+    uint64_t stable = sb_writer_stable_serial(source->writer);
+    size_t kept = 0;
+    for (size_t i = 0; i < source->saved_count; i++)
+        if (source->saved[i].serial >= stable)
+            source->saved[kept++] = source->saved[i];
+    source->saved_count = kept;
+}
+
+int sb_disk_cut_save(sb_disk_cut *cut, sbckpt_commit *commit, sbckpt_error *error)
+{
+    sb_disk_source *source = cut->source;
+    uint64_t since = generation_in(source, sb_commit_base_serial(commit));
+    saved_prune(source);
+    if (!SB_ARRAY_GROW(source->saved, source->saved_capacity, source->saved_count))
+        return sb_fail_memory(error);
+    SB_TRY(sb_contents_save(&cut->frozen, since, commit, source->name, error));
+    source->saved[source->saved_count++] =
+        (saved_cut){sb_commit_serial(commit), cut->frozen.generation};
+    sb_contents_release(&cut->frozen);
+    return 0;
+}
+
+void sb_disk_cut_settle(sb_disk_cut *cut, const char *id)
+{
+    if (!cut)
+        return;
+    sb_overlay *overlay = cut->source->overlay;
+    sb_contents_release(&cut->frozen);
+    if (cut->source->is_own_series) {
+        if (id)
+            sb_overlay_note_published(overlay, cut->frozen.generation, id);
+        SB_LOCKED(&overlay->lock);
+        overlay->unsettled_cuts--;
+        pthread_cond_broadcast(&overlay->cut_settled);
+    }
+    sb_disk_source_close(cut->source);
+    free(cut);
+}

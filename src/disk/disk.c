@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Creating, opening, moving and closing disks. */
+#include "disk/disk.h"
+
+#include <stdio.h>
+
+#include "reader/pages.h"
+#include "util/error.h"
+
+int sb_disk_choose(const sbckpt_snapshot *snapshot, const sbckpt_disk_options *options,
+                   const sbckpt_volume **volume, sbckpt_error *error)
+{
+    if (!options->volume && options->drive &&
+        sbckpt_snapshot_find_disk(snapshot, options->drive, volume, NULL) == 0)
+        return 0;
+    return sbckpt_snapshot_find_disk(snapshot, options->volume, volume, error);
+}
+
+static int view_open(sbckpt_disk *disk, sbckpt_store *store, const char *id,
+                     const sbckpt_disk_options *options, sbckpt_error *error)
+{
+    sbckpt_snapshot *snapshot;
+    const sbckpt_volume *volume;
+    SB_TRY(sbckpt_snapshot_open(store, id, &snapshot, error));
+    int result = sb_disk_choose(snapshot, options, &volume, error);
+    if (result == 0)
+        result = sb_overlay_open(volume, !options->read_only, &disk->overlay, error);
+    sbckpt_snapshot_close(snapshot);
+    return result;
+}
+
+static int journal_warn(void *store, const sbckpt_series_info *series)
+{
+    if (series->has_journal)
+        sb_store_warn(
+            store,
+            "%s has flushed writes that are in no snapshot yet, and that a read-only "
+            "disk does not see; \"cpstore commit %s\", or else its next writer, adds them",
+            series->name, series->name);
+    return 0;
+}
+
+static int contents_open(sbckpt_disk *disk, sbckpt_store *store, const char *image,
+                         const sbckpt_disk_options *options, sbckpt_error *error)
+{
+    if (strchr(image, '@'))
+        return view_open(disk, store, image, options, error);
+    SB_TRY(sbckpt_series_name_check(image, error));
+    if (!options->read_only && !options->awaits_restore) {
+        SB_TRY(sb_member_open(store, image, options, &disk->member, error));
+        disk->overlay = sb_overlay_ref(disk->member->overlay);
+        return 0;
+    }
+    if (!options->awaits_restore)
+        SB_TRY(sbckpt_series_describe(store, image, journal_warn, store, error));
+    char id[SBCKPT_ID_BYTES];
+    snprintf(id, sizeof(id), "%s@latest", image);
+    return view_open(disk, store, id, options, error);
+}
+
+int sbckpt_disk_open(sbckpt_store *store, const char *image, const sbckpt_disk_options *options,
+                     sbckpt_disk **disk, sbckpt_error *error)
+{
+    sbckpt_disk_options chosen = {0};
+    SB_TRY(sb_options_load(&chosen, sizeof(chosen), options, error));
+    sbckpt_disk *made = calloc(1, sizeof(*made));
+    if (!made)
+        return sb_fail_memory(error);
+    made->read_only = chosen.read_only;
+    sb_disk_pool_init(&made->pool);
+    made->readahead = sb_readahead_new(&made->pool);
+    int result =
+        made->readahead ? contents_open(made, store, image, &chosen, error) : sb_fail_memory(error);
+    if (result != 0) {
+        sbckpt_disk_close(made, NULL);
+        return result;
+    }
+    *disk = made;
+    return 0;
+}
+
+int sbckpt_disk_close(sbckpt_disk *disk, sbckpt_error *error)
+{
+    if (!disk)
+        return 0;
+    sb_disk_pool_stop(&disk->pool);
+    sb_readahead_free(disk->readahead);
+    int result = sb_member_close(disk->member, error);
+    sb_overlay_close(disk->overlay);
+    free(disk);
+    return result;
+}
+
+/* Other disks of the series may yet commit the member's overlay, so the view gets its own. */
+static int durable_move(sbckpt_disk *disk, const sbckpt_volume *volume, sbckpt_error *error)
+{
+    if (disk->overlay->holders > 2)
+        return sb_fail(error, -EBUSY, "a durable disk cannot be moved while a producer saves it");
+    sb_overlay *overlay;
+    SB_TRY(sb_overlay_open(volume, true, &overlay, error));
+    int result = sb_member_close(SB_STEAL(disk->member), error);
+    sb_overlay_close(disk->overlay);
+    disk->overlay = overlay;
+    return result;
+}
+
+int sbckpt_disk_move(sbckpt_disk *disk, const sbckpt_volume *volume, sbckpt_error *error)
+{
+    const sbckpt_snapshot *snapshot = sbckpt_volume_snapshot(volume);
+    if (sbckpt_snapshot_get_store(snapshot) != disk->overlay->store)
+        return sb_fail(error, -EINVAL, "%s is not in the store of this drive, %s",
+                       sbckpt_snapshot_get_info(snapshot)->id,
+                       sbckpt_store_get_info(disk->overlay->store)->location);
+    if (disk->member)
+        return durable_move(disk, volume, error);
+    sb_overlay_reset(disk->overlay, volume);
+    return 0;
+}
+
+uint64_t sbckpt_disk_size(sbckpt_disk *disk)
+{
+    return sb_overlay_size(disk->overlay);
+}
+
+sbckpt_store *sbckpt_disk_get_store(const sbckpt_disk *disk)
+{
+    return disk->overlay->store;
+}
+
+bool sbckpt_disk_is_durable(const sbckpt_disk *disk)
+{
+    return disk->member != NULL;
+}
+
+bool sbckpt_disk_is_waiting(const sbckpt_disk *disk)
+{
+    return disk->pending > 0;
+}
+
+static int empty_image_commit(sbckpt_writer *writer, const char *name, uint64_t size_bytes,
+                              char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    const sbckpt_snapshot *parent = sbckpt_writer_get_parent(writer);
+    if (parent)
+        return sb_fail(error, -EEXIST, "the series %s exists; choose another name, or remove it",
+                       sbckpt_snapshot_get_info(parent)->series);
+    sbckpt_volume_spec spec =
+        SBCKPT_INIT(sbckpt_volume_spec, .name = name, .size_bytes = size_bytes);
+    sbckpt_commit *commit;
+    unsigned volume;
+    SB_TRY(sbckpt_commit_begin(writer, &commit, error));
+    int result = sbckpt_commit_add_volume(commit, &spec, &volume, error);
+    if (result != 0) {
+        sbckpt_commit_abort(commit);
+        return result;
+    }
+    return sbckpt_commit_finish(commit, &SBCKPT_INIT(sbckpt_commit_info, .kind = SBCKPT_IMAGE), id,
+                                error);
+}
+
+int sbckpt_disk_create(sbckpt_store *store, const char *series, const char *volume,
+                       uint64_t size_bytes, char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    char name[SBCKPT_VOLUME_NAME_MAX + 2]; /* one that is cut short is still refused as too long */
+    volume = volume ? volume : "disk0";
+    snprintf(name, sizeof(name), "%s%s", sb_has_prefix(volume, "disk/") ? "" : "disk/", volume);
+    sbckpt_writer *writer;
+    char unused[SBCKPT_ID_BYTES];
+    SB_TRY(sbckpt_writer_open(store, series, NULL, &writer, error));
+    int result = empty_image_commit(writer, name, size_bytes, id ? id : unused, error);
+    sbckpt_writer_close(writer);
+    return result;
+}

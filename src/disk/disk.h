@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* What stands behind an sbckpt_disk. */
+#ifndef SB_DISK_DISK_H
+#define SB_DISK_DISK_H
+
+#include "disk/keeper.h"
+
+struct sbckpt_disk {
+    sb_overlay *overlay;
+    sb_member *member; /* NULL for a private view */
+    bool read_only;
+    atomic_uint pending; /* requests */
+    sb_disk_pool pool;
+    sb_readahead *readahead;
+};
+
+/* The disk of a snapshot that the options mean. */
+int sb_disk_choose(const sbckpt_snapshot *snapshot, const sbckpt_disk_options *options,
+                   const sbckpt_volume **volume, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* How a keeper's members reach the store: journal entries, drafts and images. */
+#include "disk/keeper.h"
+
+#include "disk/save.h"
+#include "util/error.h"
+#include "writer/journal.h"
+
+#define UNFLUSHED_MAX_BYTES (64 * SB_MIB)
+#define JOURNAL_COST_MAX 8192 /* bounds the replay after a crash */
+#define ENTRY_COST 1
+
+/* The members at one instant, on their way into a commit. */
+typedef struct keeper_cut {
+    sb_contents *frozen;
+    size_t count;
+    uint64_t journal_position;
+} keeper_cut;
+
+static void cut_release(keeper_cut *cut)
+{
+    for (size_t i = 0; i < cut->count; i++)
+        sb_contents_release(&cut->frozen[i]);
+    free(cut->frozen);
+}
+
+/*
+ * With both locks, so that every entry past the position is newer than the cut:
+ * replayed on top of the draft, it takes no page back.
+ */
+static int cut_take(sb_keeper *keeper, keeper_cut *cut, sbckpt_error *error)
+{
+    size_t count = keeper->member_count;
+    SB_AUTO_FREE sb_overlay **overlays = calloc(count, sizeof(sb_overlay *));
+    cut->frozen = calloc(count, sizeof(*cut->frozen));
+    if (!overlays || !cut->frozen)
+        return sb_fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        overlays[i] = keeper->members[i]->overlay;
+    keeper->wants_draft = false;
+    keeper->unflushed_bytes = 0;
+    keeper->journal_cost = 0;
+    keeper->has_journal = true;
+    cut->journal_position = sb_journal_position(keeper->writer);
+    sb_overlays_freeze(overlays, count, cut->frozen);
+    cut->count = count;
+    return 0;
+}
+
+static int volume_save(const sb_keeper *keeper, const keeper_cut *cut, const sbckpt_volume *volume,
+                       sbckpt_commit *commit, sbckpt_error *error)
+{
+    const char *name = sbckpt_volume_name(volume);
+    for (size_t i = 0; i < cut->count; i++)
+        if (keeper->members[i]->volume == volume)
+            return sb_contents_save(&cut->frozen[i], keeper->members[i]->committed_generation,
+                                    commit, name, error);
+    sb_contents untouched = {.base = volume, .size_bytes = sbckpt_volume_size(volume)};
+    return sb_contents_save(&untouched, 0, commit, name, error);
+}
+
+static int cut_commit(sb_keeper *keeper, const keeper_cut *cut, sb_publish publish,
+                      char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    sbckpt_commit *commit;
+    SB_TRY(sbckpt_commit_begin(keeper->writer, &commit, error));
+    const sbckpt_snapshot *parent = sbckpt_writer_get_parent(keeper->writer);
+    const sbckpt_volume *volume;
+    for (size_t i = 0; (volume = sbckpt_snapshot_volume_at(parent, i)) != NULL; i++) {
+        if (!sb_has_prefix(sbckpt_volume_name(volume), "disk/"))
+            continue;
+        int result = volume_save(keeper, cut, volume, commit, error);
+        if (result != 0) {
+            sbckpt_commit_abort(commit);
+            return result;
+        }
+    }
+    sb_commit_ending ending = {.info = SBCKPT_INIT(sbckpt_commit_info, .kind = SBCKPT_IMAGE),
+                               .publish = publish,
+                               .journal_position = cut->journal_position};
+    return sb_commit_end_sync(commit, &ending, id, error);
+}
+
+/* With both locks. */
+static void cut_note_stable(sb_keeper *keeper, const keeper_cut *cut)
+{
+    for (size_t i = 0; i < cut->count; i++) {
+        sb_member *member = keeper->members[i];
+        member->committed_generation = cut->frozen[i].generation;
+        member->flushed_generation = sb_max(member->flushed_generation, cut->frozen[i].generation);
+    }
+}
+
+/* With the commit lock. Small flushes go on meanwhile. */
+static int draft_commit(sb_keeper *keeper, sbckpt_error *error)
+{
+    SB_CLEANUP(cut_release) keeper_cut cut = {0};
+    {
+        SB_LOCKED(&keeper->journal_lock);
+        SB_TRY(cut_take(keeper, &cut, error));
+    }
+    SB_TRY(cut_commit(keeper, &cut, SB_PUBLISH_DRAFT, NULL, error));
+    {
+        SB_LOCKED(&keeper->journal_lock);
+        cut_note_stable(keeper, &cut);
+    }
+    return 0;
+}
+
+/* With the commit lock. A fold drops the whole journal, so nothing may be appended meanwhile. */
+static int image_commit(sb_keeper *keeper, char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    SB_CLEANUP(cut_release) keeper_cut cut = {0};
+    SB_LOCKED(&keeper->journal_lock);
+    SB_TRY(cut_take(keeper, &cut, error));
+    SB_TRY(cut_commit(keeper, &cut, SB_PUBLISH_FOLD, id, error));
+    cut_note_stable(keeper, &cut);
+    keeper->has_journal = false;
+    for (size_t i = 0; i < cut.count; i++)
+        sb_overlay_note_published(keeper->members[i]->overlay, cut.frozen[i].generation, id);
+    return 0;
+}
+
+int sb_keeper_commit(sb_keeper *keeper, sb_publish publish, char id[SBCKPT_ID_BYTES],
+                     sbckpt_error *error)
+{
+    SB_LOCKED(&keeper->commit_lock);
+    return publish == SB_PUBLISH_FOLD ? image_commit(keeper, id, error)
+                                      : draft_commit(keeper, error);
+}
+
+static void draft_want(sb_keeper *keeper)
+{
+    if (!atomic_exchange(&keeper->wants_draft, true))
+        sb_bell_ring(&keeper->ticker.bell);
+}
+
+void sb_member_note_write(sb_member *member, uint64_t length_bytes)
+{
+    if ((member->keeper->unflushed_bytes += length_bytes) >= UNFLUSHED_MAX_BYTES)
+        draft_want(member->keeper);
+}
+
+bool sb_member_is_flushed(const sb_member *member)
+{
+    return member->overlay->changed_generation <= member->flushed_generation;
+}
+
+/* With the journal lock. */
+static int failure_share(sb_keeper *keeper, const sbckpt_error *failure, sbckpt_error *error)
+{
+    keeper->failure = *failure;
+    keeper->failure_ns = sb_now_ns();
+    return sb_fail_with(error, failure);
+}
+
+/* Or SB_TOO_LARGE. */
+static int flush_by_journal(sb_member *member, uint64_t generation, uint64_t asked_ns,
+                            sbckpt_error *error)
+{
+    sb_keeper *keeper = member->keeper;
+    SB_LOCKED(&keeper->journal_lock);
+    if (generation <= member->flushed_generation)
+        return 0;
+    if (keeper->failure_ns > asked_ns)
+        return sb_fail_with(error, &keeper->failure);
+
+    SB_AUTO_CONTENTS sb_contents frozen = sb_overlay_freeze(member->overlay);
+    uint64_t pages;
+    sbckpt_error failure;
+    keeper->has_journal = true;
+    int result = sb_contents_journal(&frozen, member->flushed_generation, keeper->writer,
+                                     sbckpt_volume_name(member->volume), &pages, &failure);
+    if (result != 0)
+        return result < 0 ? failure_share(keeper, &failure, error) : result;
+    member->flushed_generation = frozen.generation;
+    keeper->unflushed_bytes = 0;
+    keeper->journal_cost += ENTRY_COST + pages;
+    if (keeper->journal_cost >= JOURNAL_COST_MAX)
+        draft_want(keeper);
+    return 0;
+}
+
+static int flush_by_draft(sb_keeper *keeper, sbckpt_error *error)
+{
+    sbckpt_error failure;
+    if (draft_commit(keeper, &failure) == 0)
+        return 0;
+    SB_LOCKED(&keeper->journal_lock);
+    return failure_share(keeper, &failure, error);
+}
+
+int sb_member_flush(sb_member *member, uint64_t generation, uint64_t asked_ns, sbckpt_error *error)
+{
+    int result = flush_by_journal(member, generation, asked_ns, error);
+    if (result != SB_TOO_LARGE)
+        return result;
+    /* A draft that was under way may have left little or nothing. */
+    SB_LOCKED(&member->keeper->commit_lock);
+    result = flush_by_journal(member, generation, asked_ns, error);
+    return result == SB_TOO_LARGE ? flush_by_draft(member->keeper, error) : result;
+}

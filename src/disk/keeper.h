@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * A *keeper* makes the disks of one series durable, through one writer. Each disk
+ * that it has opened is a *member* until the last of them is closed. Any thread.
+ */
+#ifndef SB_DISK_KEEPER_H
+#define SB_DISK_KEEPER_H
+
+#include "disk/overlay.h"
+#include "writer/writer.h"
+
+typedef struct sb_keeper sb_keeper;
+
+typedef struct sb_member {
+    sb_keeper *keeper;
+    const sbckpt_volume *volume; /* in the writer's parent; it gives the name */
+    sb_overlay *overlay;
+    bool is_open;                        /* under the lock of the list of keepers */
+    uint64_t committed_generation;       /* in the writer's last commit; under commit_lock */
+    _Atomic uint64_t flushed_generation; /* changes under journal_lock */
+} sb_member;
+
+typedef struct sb_requests {
+    sb_request **items;
+    size_t count, capacity;
+} sb_requests;
+
+/* Locks are taken in this order. The first two are held while the store is awaited. */
+struct sb_keeper {
+    sb_keeper *next;
+    sbckpt_store *store;
+    sbckpt_writer *writer;
+    const char *series;
+    sb_ticker ticker;                 /* commits drafts in the background, and answers requests */
+    _Atomic uint64_t unflushed_bytes; /* about; of all members */
+    atomic_bool wants_draft;
+
+    pthread_mutex_t commit_lock;
+    sb_member *members[SBCKPT_VOLUMES_MAX];
+    size_t member_count;
+
+    pthread_mutex_t journal_lock;
+    uint64_t journal_cost; /* of the entries since the last draft began, in pages */
+    bool has_journal;      /* or may have, after a failure */
+    sbckpt_error failure;  /* of the last flush that failed */
+    uint64_t failure_ns;
+
+    pthread_mutex_t request_lock;
+    sb_requests requests;
+};
+
+/* keeper.c */
+
+int sb_member_open(sbckpt_store *store, const char *series, const sbckpt_disk_options *options,
+                   sb_member **member, sbckpt_error *error);
+/* Closes it whatever it returns. Accepts NULL. */
+int sb_member_close(sb_member *member, sbckpt_error *error);
+
+/* flush.c */
+
+/* Whether a flush has nothing to do. Never waits. */
+bool sb_member_is_flushed(const sb_member *member);
+
+/*
+ * Makes the changes up to `generation` durable. Flushes that wait side by side
+ * share one append or commit, and a failure that came after `asked_ns`.
+ */
+int sb_member_flush(sb_member *member, uint64_t generation, uint64_t asked_ns, sbckpt_error *error);
+
+/* Starts a draft when much has been written, so that the next flush finds little to do. */
+void sb_member_note_write(sb_member *member, uint64_t length_bytes);
+
+/* Commits every disk of the series, as of one instant, as a draft or a folded image. */
+int sb_keeper_commit(sb_keeper *keeper, sb_publish publish, char id[SBCKPT_ID_BYTES],
+                     sbckpt_error *error);
+
+#endif

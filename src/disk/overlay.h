@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The contents of a disk: a volume of a snapshot, its *base*, under a map of what
+ * was written since. Bytes past the end of the base, and of the disk, are zeros.
+ *
+ * Any thread may call these. The lock is never held across I/O: a write fills new
+ * slots and then puts them in the map, and a read holds the slots that it found.
+ */
+#ifndef SB_DISK_OVERLAY_H
+#define SB_DISK_OVERLAY_H
+
+#include "disk/map.h"
+#include "disk/readahead.h"
+
+/* The contents at one instant. */
+typedef struct sb_contents {
+    const sbckpt_volume *base; /* whose snapshot is kept open */
+    uint64_t base_generation;  /* the base has all changes up to here; the map may not */
+    sb_map map;
+    uint64_t size_bytes;
+    uint64_t generation; /* frozen contents have the changes up to here, and no later one */
+} sb_contents;
+
+typedef struct sb_overlay {
+    atomic_uint holders;
+    sbckpt_store *store;
+
+    pthread_mutex_t lock;
+    sb_contents live;
+    _Atomic uint64_t changed_generation; /* of the last change; 0 if there was none */
+
+    /* What the series of a durable disk has of these contents. */
+    pthread_cond_t cut_settled;
+    unsigned unsettled_cuts;
+    uint64_t published_generation, published_number;
+} sb_overlay;
+
+/* One that is not `writable` has no spill file. */
+int sb_overlay_open(const sbckpt_volume *base, bool writable, sb_overlay **overlay,
+                    sbckpt_error *error);
+sb_overlay *sb_overlay_ref(sb_overlay *overlay);
+void sb_overlay_close(sb_overlay *overlay);
+
+uint64_t sb_overlay_size(sb_overlay *overlay);
+
+/* Of a range against the size. The caller has the lock. */
+int sb_overlay_check(const sb_overlay *overlay, uint64_t offset, uint64_t length,
+                     sbckpt_error *error);
+
+/*
+ * Freezes several overlays at one instant, in constant time. Frozen contents are
+ * released before their overlay is closed. Releasing accepts zeroed contents.
+ */
+void sb_overlays_freeze(sb_overlay *const *overlays, size_t count, sb_contents *frozen);
+sb_contents sb_overlay_freeze(sb_overlay *overlay);
+void sb_contents_release(sb_contents *frozen);
+#define SB_AUTO_CONTENTS SB_CLEANUP(sb_contents_release)
+
+/* Drops everything for the contents of `base`. */
+void sb_overlay_reset(sb_overlay *overlay, const sbckpt_volume *base);
+
+/* Takes a base that equals `frozen`, and frees the slots that this makes needless. */
+void sb_overlay_rebase(sb_overlay *overlay, const sbckpt_volume *base, const sb_contents *frozen);
+
+/* Notes that snapshot `id` of the disk's own series has the changes up to `generation`. */
+void sb_overlay_note_published(sb_overlay *overlay, uint64_t generation, const char *id);
+
+/* Whether there is a change that snapshot `number` of the disk's own series lacks. */
+bool sb_overlay_is_ahead_of(sb_overlay *overlay, uint64_t number);
+
+/* How a request may be served. One that would wait, and may not, returns SBCKPT_PENDING. */
+typedef struct sb_access {
+    sb_overlay *overlay;
+    sb_readahead *readahead;
+    bool may_wait; /* set for the second attempt only */
+    sbckpt_error *error;
+} sb_access;
+
+int sb_overlay_read(const sb_access *access, uint64_t offset, uint64_t length, sb_vector vector);
+int sb_overlay_status(const sb_access *access, uint64_t offset, uint64_t length,
+                      sbckpt_disk_extent *extent);
+/* Given NULL, writes zeros. */
+int sb_overlay_write(const sb_access *access, uint64_t offset, uint64_t length,
+                     const sb_vector *vector);
+int sb_overlay_resize(const sb_access *access, uint64_t size_bytes);
+
+#endif

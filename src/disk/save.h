@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Giving frozen contents to the store. `since` is the generation of the frozen
+ * contents that the receiver has already, or 0 if it has none.
+ */
+#ifndef SB_DISK_SAVE_H
+#define SB_DISK_SAVE_H
+
+#include "disk/overlay.h"
+
+/* Adds them to a commit as the volume `name`. */
+int sb_contents_save(const sb_contents *frozen, uint64_t since, sbckpt_commit *commit,
+                     const char *name, sbckpt_error *error);
+
+#define SB_TOO_LARGE 1
+
+/*
+ * Appends them to the journal, and tells how many pages of data that took. Returns
+ * SB_TOO_LARGE, having done nothing, if the changes do not fit in one entry.
+ */
+int sb_contents_journal(const sb_contents *frozen, uint64_t since, sbckpt_writer *writer,
+                        const char *name, uint64_t *pages, sbckpt_error *error);
+
+#endif
