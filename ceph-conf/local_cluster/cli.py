@@ -92,7 +92,8 @@ def _unwind(number: int, _frame: object) -> NoReturn:
 
 def main() -> None:
     for number in _ENDING_SIGNALS:
-        signal.signal(number, _unwind)
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _unwind)
     try:
         _dispatch(_parse_arguments())
     except (ClusterError, OSError) as error:

@@ -82,7 +82,7 @@ static void file_compress(struct job *job, const char *path, size_t length_bytes
 
     file_read(fd, plain, length_bytes, 0);
     close(fd);
-    if (compress2(packed, &packed_bytes, plain, length_bytes, Z_BEST_COMPRESSION) != Z_OK) {
+    if (compress2(packed, &packed_bytes, plain, length_bytes, Z_DEFAULT_COMPRESSION) != Z_OK) {
         errx(1, "cannot compress %s", path);
     }
     file_write(job->archive_fd, packed, packed_bytes, job->archive_bytes);

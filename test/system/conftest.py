@@ -4,7 +4,6 @@
 import itertools
 import os
 import shutil
-import signal
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,16 +11,39 @@ from pathlib import Path
 import pytest
 
 from devkit import paths
-from devkit.harness.cluster import Cluster
+from devkit.harness.cluster import shared_cluster, temporary_cluster
 from devkit.harness.node import NOBODY_UID, Node
 from devkit.harness.store import DirStore, RadosStore
+from devkit.process import ignore_ending_signals, on_ending_signals
 
 POOL = "system"
 
 
 def pytest_configure():
-    # Fixtures are torn down after a KeyboardInterrupt, but not after a plain SIGTERM.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    def interrupt(_number, _frame):
+        ignore_ending_signals()
+        raise KeyboardInterrupt  # after which pytest still tears fixtures down
+
+    on_ending_signals(interrupt)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """A missing component must not pass for a working one."""
+    if report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"tests may not be skipped or expected to fail: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report
 
 
 @contextmanager
@@ -32,35 +54,25 @@ def open_folder():
         yield Path(name)
 
 
-@contextmanager
-def running_cluster(*options):
-    with open_folder() as folder:
-        cluster = Cluster(folder)
-        try:
-            cluster.up(*options)
-            cluster.create_pool(POOL)
-            yield cluster
-        finally:
-            cluster.down()
-
-
 @pytest.fixture(scope="session")
 def cluster():
     """The Ceph cluster that all tests share. To harm one, use `new_cluster`."""
-    if folder := os.environ.get("SBCKPT_TEST_CLUSTER"):
-        cluster = Cluster(Path(folder).resolve())
+    with shared_cluster() as cluster:
         cluster.create_pool(POOL)
         yield cluster
-    else:
-        with running_cluster() as cluster:
-            yield cluster
 
 
 @pytest.fixture
 def new_cluster():
     """Starts a cluster of this test's own, given options of `local-cluster up`."""
+
+    def make(*options):
+        cluster = stack.enter_context(temporary_cluster(*options))
+        cluster.create_pool(POOL)
+        return cluster
+
     with ExitStack() as stack:
-        yield lambda *options: stack.enter_context(running_cluster(*options))
+        yield make
 
 
 @pytest.fixture

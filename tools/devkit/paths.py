@@ -7,8 +7,10 @@ from pathlib import Path
 
 def _cache() -> Path:
     if chosen := os.environ.get("SBCKPT_BUILD_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sbckpt-build"
+        return Path(chosen).resolve()
+    return (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "sbckpt-build"
+    )
 
 
 ROOT = Path(__file__).resolve().parents[2]

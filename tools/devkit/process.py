@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NoReturn
@@ -34,7 +35,7 @@ def run(
     otherwise it is seen only if the program fails.
     """
     try:
-        done = subprocess.run(
+        child = subprocess.Popen(
             argv,
             cwd=cwd,
             env={**os.environ, **(env or {})},
@@ -43,15 +44,21 @@ def run(
             stderr=None if show else subprocess.PIPE,
             text=True,
             errors="replace",
-            check=False,
         )
     except FileNotFoundError as error:
         raise DevkitError(f"cannot run {argv[0]}: {error}") from error
-    if done.returncode != 0:
-        command = shlex.join(map(str, argv))
-        output = "" if show else f":\n{done.stdout}{done.stderr}".rstrip()
-        raise DevkitError(f"`{command}` exited with {done.returncode}{output}")
-    return done.stdout or ""
+    try:
+        stdout, stderr = child.communicate()
+    except BaseException:
+        # Asked rather than killed, the program can stop what it has started itself.
+        child.terminate()
+        child.communicate()
+        raise
+    if child.returncode != 0:
+        command = textwrap.shorten(shlex.join(map(str, argv)), 160, placeholder=" ...")
+        output = "" if show else f":\n{stdout}{stderr}".rstrip()
+        raise DevkitError(f"`{command}` exited with {child.returncode}{output}")
+    return stdout or ""
 
 
 class Signalled(BaseException):
@@ -76,10 +83,14 @@ def _unwind(number: int, _frame: object) -> NoReturn:
     raise Signalled(number)
 
 
+def on_ending_signals(handler: Callable[[int, object], None]) -> None:
+    for number in _ENDING_SIGNALS:
+        signal.signal(number, handler)
+
+
 def run_main(name: str, main: Callable[[], None]) -> None:
     """Runs a tool's `main`. A DevkitError becomes status 1, and a signal 128 + its number."""
-    for number in _ENDING_SIGNALS:
-        signal.signal(number, _unwind)
+    on_ending_signals(_unwind)
     try:
         main()
     except DevkitError as error:

@@ -30,6 +30,12 @@ def _collect(pipe: IO[bytes] | None, name: str) -> Stream:
     return stream
 
 
+def _tether() -> list[str]:
+    """Has the kernel end a program if we are killed. It goes by the thread that started it."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return ["/usr/bin/setpriv", "--pdeathsig", "KILL"] if on_main_thread else []
+
+
 class Child:
     """It has a session of its own, so a Ctrl-C reaches only its owner, who then cleans up."""
 
@@ -39,7 +45,7 @@ class Child:
         self.name = Path(argv[0]).name
         self.command = shlex.join(map(str, argv))
         self._popen = subprocess.Popen(
-            argv,
+            [*_tether(), *argv],
             env=env,
             cwd=cwd,
             user=uid,

@@ -3,14 +3,14 @@
 
 import os
 import signal
-import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 from devkit import paths
-from devkit.process import Arg, DevkitError, run
+from devkit.process import Arg, run
 
 Role = Literal["producer", "consumer", "read-only"]
 
@@ -23,19 +23,7 @@ class Cluster:
 
     def up(self, *options: str) -> None:
         """Makes the cluster, or starts again whichever of its daemons have stopped."""
-        command: list[Arg] = [paths.LOCAL_CLUSTER, "up", self.folder, *options]
-        with subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        ) as starter:
-            try:
-                errors = starter.communicate()[1]
-            except BaseException:
-                # Asked rather than killed, it stops the daemons that it has started.
-                starter.terminate()
-                starter.wait()
-                raise
-        if starter.returncode != 0:
-            raise DevkitError(errors.strip())
+        run(paths.LOCAL_CLUSTER, "up", self.folder, *options)
 
     def down(self) -> None:
         if self.conf.exists():
@@ -79,3 +67,25 @@ class Cluster:
         finally:
             for pid in pids:
                 os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def temporary_cluster(*options: str) -> Iterator[Cluster]:
+    """A cluster that is stopped and deleted afterwards. It takes options of `local-cluster up`."""
+    with tempfile.TemporaryDirectory(prefix="sbckpt-ceph-") as folder:
+        cluster = Cluster(Path(folder))
+        try:
+            cluster.up(*options)
+            yield cluster
+        finally:
+            cluster.down()
+
+
+@contextmanager
+def shared_cluster() -> Iterator[Cluster]:
+    """The running cluster in $SBCKPT_TEST_CLUSTER, or else a temporary one."""
+    if folder := os.environ.get("SBCKPT_TEST_CLUSTER"):
+        yield Cluster(Path(folder).resolve())
+    else:
+        with temporary_cluster() as cluster:
+            yield cluster

@@ -3,21 +3,13 @@
 
 import argparse
 
-from devkit import paths
 from devkit.process import run_main
-from devkit.provision import apt, cmake, guest, qemu_build, qemu_source, venv
-from devkit.provision.files import locked
+from devkit.provision import provision
 
 
 def main() -> None:
     argparse.ArgumentParser(prog="tools/setup", description=__doc__).parse_args()
-    with locked(paths.BUILD / "setup.lock"):
-        apt.install_missing()
-        venv.ensure()
-        qemu_source.fetch()
-        cmake.install()
-        qemu_build.install()
-        guest.build()
+    provision()
 
 
 run_main("setup", main)

@@ -22,7 +22,7 @@ CFLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror")
 _KERNEL = paths.CACHE / "kernel"
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "virtio_balloon", "virtio_console")
 # The job's input: folders of QEMU's source, as real files that are at hand anyway.
-_DISK_FOLDERS = ("hw", "target", "include")
+_DISK_FOLDERS = ("hw",)
 _DISK_SIZE = "256M"
 
 

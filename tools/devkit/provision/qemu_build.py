@@ -101,7 +101,7 @@ def _library_interface() -> Tree:
     symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", _LIBRARY)
     return {
         **{f"include/{name}": text for name, text in read_tree(paths.PREFIX / "include").items()},
-        "lib/pkgconfig/sbckpt.pc": pkg_config.replace(bytes(paths.PREFIX), bytes(_STAGE)),
+        "lib/pkgconfig/sbckpt.pc": pkg_config,
         "symbols": (run("patchelf", "--print-soname", _LIBRARY) + symbols).encode(),
     }
 
