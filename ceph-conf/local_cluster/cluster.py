@@ -87,7 +87,10 @@ class Cluster:
         except BaseException:
             self.stop()
             for path in self._own_files():
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
             raise
 
     def resume(self) -> None:
@@ -129,7 +132,11 @@ class Cluster:
             (self.folder / name).mkdir(mode=0o700 if name == "mon" else 0o777)
         self.conf.write_text(
             _TEMPLATE.read_text().format(
-                folder=self.folder, fsid=fsid, port=port, osd_size_bytes=osd_size_bytes
+                folder=self.folder,
+                fsid=fsid,
+                port=port,
+                osd_size_bytes=osd_size_bytes,
+                write_buffer_bytes=min(osd_size_bytes // 128, 256 << 20),
             )
         )
 

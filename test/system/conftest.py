@@ -12,6 +12,7 @@ import pytest
 
 from devkit import paths
 from devkit.harness.cluster import shared_cluster, temporary_cluster
+from devkit.harness.kvm import KvmHost, make_host_disk
 from devkit.harness.node import NOBODY_UID, Node
 from devkit.harness.store import DirStore, RadosStore
 from devkit.process import ignore_ending_signals, on_ending_signals
@@ -120,6 +121,18 @@ def new_node(workdir, request):
 def node(new_node):
     """The test's first node. The store fixtures point it at their store."""
     return new_node()
+
+
+@pytest.fixture(scope="session")
+def kvm_disk():
+    with open_folder() as folder:
+        yield make_host_disk(folder)
+
+
+@pytest.fixture
+def kvm_host(node, kvm_disk):
+    """An emulated machine on which KVM works. Its `run` takes a shell script."""
+    return KvmHost(node, kvm_disk)
 
 
 def initialised(node, store):

@@ -100,3 +100,14 @@ def test_moved_prefix_is_complete_for_an_unprivileged_user(new_node, machine):
 def test_env_puts_the_built_programs_first(node):
     script = f'PATH=/usr/bin:/bin; eval "$({paths.ROOT}/tools/env)"; command -v qemu-img'
     assert node.run("sh", "-c", script).stdout == f"{paths.BIN}/qemu-img\n"
+
+
+def test_a_guest_runs_under_real_kvm_in_the_emulated_host(kvm_host):
+    output = kvm_host.run("""
+        guest inner 'workload busy 4 0 0'
+        await inner 'busy: round 2'
+        ls -l /proc/$(cat inner.pid)/fd
+    """)
+    assert "kvm-vcpu" in output
+    with pytest.raises(DevkitError, match="exited with 1"):
+        kvm_host.run("kill -9 $(cat inner.pid); await inner 'never printed'; true")

@@ -22,7 +22,7 @@ NOBODY_UID = 65534
 GUEST_READY = r"^guest: ready\n"
 
 # no_timer_check: on a busy host, the kernel would take a late tick for a broken timer.
-_KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests"
+KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests"
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Node:
             *("-nodefaults", "-m", "256M"),
             *("-kernel", str(self.guest / "vmlinuz")),
             *("-initrd", str(self.guest / "initramfs.cpio")),
-            *("-append", f"{_KERNEL_ARGUMENTS} -- {command}" if command else _KERNEL_ARGUMENTS),
+            *("-append", f"{KERNEL_ARGUMENTS} -- {command}" if command else KERNEL_ARGUMENTS),
         ]
 
     def start(

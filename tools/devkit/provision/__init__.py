@@ -26,5 +26,5 @@ def provision_and_enter() -> None:
     """Sets up, then starts the calling tool again in the virtual environment, where it returns."""
     if sys.prefix != str(paths.VENV):
         provision()
-        python = paths.VENV_BIN / "python3"
+        python = str(paths.VENV_BIN / "python3")
         os.execv(python, [python, *sys.orig_argv[1:]])
