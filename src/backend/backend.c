@@ -2,6 +2,7 @@
 #include "backend/backend.h"
 
 #include "backend/dir.h"
+#include "backend/rados.h"
 #include "util/error.h"
 
 int sb_backend_open(const char *location, const sbckpt_store_options *options,
@@ -10,6 +11,8 @@ int sb_backend_open(const char *location, const sbckpt_store_options *options,
     *backend = NULL;
     if (sb_has_prefix(location, "dir:"))
         return sb_dir_open(location + strlen("dir:"), options, layout, backend, error);
+    if (sb_has_prefix(location, "rados:"))
+        return sb_rados_open(location, options, layout, backend, error);
     return sb_fail(error, -EINVAL, "\"%s\" is not a store: use rados:POOL[/NAMESPACE] or dir:PATH",
                    location);
 }

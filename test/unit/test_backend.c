@@ -292,5 +292,6 @@ int main(void)
     };
     kind = "dir";
     int failures = cmocka_run_group_tests_name(kind, tests, NULL, NULL);
-    return failures;
+    kind = "rados";
+    return failures + cmocka_run_group_tests_name(kind, tests, NULL, NULL);
 }
