@@ -16,7 +16,7 @@
 typedef struct DeviceWalk {
     QList *devices;
     QList *globals;
-    GHashTable *bus_names;  /* now -> once every owner of a bus has an id */
+    GHashTable *bus_names;  /* BusState -> its name once its owner has an id */
     unsigned next_device;   /* the numbers of ids that have to be made up */
     unsigned next_netdev;
 } DeviceWalk;
@@ -128,7 +128,7 @@ static void rename_buses(DeviceWalk *walk, DeviceState *dev, const char *id)
 
     QLIST_FOREACH(bus, &dev->child_bus, sibling) {
         if (!is_a(bus, "virtio-bus")) {
-            g_hash_table_insert(walk->bus_names, bus->name,
+            g_hash_table_insert(walk->bus_names, bus,
                                 is_a(bus, TYPE_PCI_BUS) ? g_strdup(id) :
                                 g_strdup_printf("%s.%d", id, bus_index(bus)));
             continue;
@@ -139,9 +139,28 @@ static void rename_buses(DeviceWalk *walk, DeviceState *dev, const char *id)
     }
 }
 
-static const char *bus_name(DeviceWalk *walk, const char *name)
+static gboolean is_bus_called(void *bus, void *new_name, void *name)
 {
-    return g_hash_table_lookup(walk->bus_names, name) ?: name;
+    return g_str_equal(BUS(bus)->name, name);
+}
+
+static void add_buses(DeviceWalk *walk, QDict *entry, QDict *properties,
+                      DeviceState *dev)
+{
+    BusState *bus = dev->parent_bus;
+    g_autofree char *master = object_property_get_str(OBJECT(dev), "masterbus",
+                                                      NULL);
+
+    if (bus && bus != sysbus_get_default()) {
+        qdict_put_str(entry, "bus",
+                      g_hash_table_lookup(walk->bus_names, bus) ?: bus->name);
+    }
+    /* A USB companion controller names the bus that it serves. */
+    if (master && *master) {
+        qdict_put_str(properties, "masterbus",
+                      g_hash_table_find(walk->bus_names, is_bus_called,
+                                        master) ?: master);
+    }
 }
 
 /*
@@ -242,20 +261,13 @@ static QDict *describe_backends(DeviceWalk *walk, DeviceState *dev)
 static void append_device(DeviceWalk *walk, DeviceState *dev)
 {
     g_autofree char *place = place_of(dev);
-    g_autofree char *master = object_property_get_str(OBJECT(dev), "masterbus",
-                                                      NULL);
     QDict *entry = qdict_new();
     QDict *properties = sbckpt_device_properties(dev);
 
     qdict_put_str(entry, "driver", object_get_typename(OBJECT(dev)));
     qdict_put_str(entry, "place", place);
     add_id(walk, entry, dev);
-    if (dev->parent_bus && dev->parent_bus != sysbus_get_default()) {
-        qdict_put_str(entry, "bus", bus_name(walk, dev->parent_bus->name));
-    }
-    if (master && *master) {
-        qdict_put_str(properties, "masterbus", bus_name(walk, master));
-    }
+    add_buses(walk, entry, properties, dev);
     qdict_put(entry, "properties", properties);
     qdict_put(entry, "backends", describe_backends(walk, dev));
     qlist_append(walk->devices, entry);
@@ -313,7 +325,7 @@ static void append_cpu(DeviceWalk *walk, CPUState *cpu)
 void sbckpt_machine_add_devices(QDict *machine)
 {
     g_autoptr(GHashTable) bus_names =
-        g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+        g_hash_table_new_full(NULL, NULL, NULL, g_free);
     DeviceWalk walk = { qlist_new(), qlist_new(), bus_names };
     CPUState *cpu;
 

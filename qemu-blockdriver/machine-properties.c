@@ -58,6 +58,10 @@ static bool is_worth_recording(Object *obj, const ObjectProperty *prop)
         g_strv_contains(host_properties, prop->name)) {
         return false;
     }
+    /* A new generation id is how vmgenid tells a guest that it is a copy. */
+    if (g_str_equal(prop->name, "guid")) {
+        return false;
+    }
     if (prop->defval) {
         g_autoptr(QObject) value =
             object_property_get_qobject(obj, prop->name, NULL);
