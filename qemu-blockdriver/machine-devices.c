@@ -207,17 +207,17 @@ static char *netdev_id(DeviceWalk *walk, DeviceState *dev)
     return g_strdup(id);
 }
 
+/* Some devices, such as virtio-blk-pci, hand their drive to a part. */
 static char *drive_id(DeviceState *dev)
 {
-    BlockBackend *blk = blk_by_dev(dev);
+    for (BlockBackend *blk = blk_all_next(NULL); blk; blk = blk_all_next(blk)) {
+        DeviceState *user = blk_get_attached_dev(blk);
 
-    /* This one hands its drive to a SCSI disk that it makes itself. */
-    if (is_a(dev, "usb-storage")) {
-        BusChild *disk = QTAILQ_FIRST(&QLIST_FIRST(&dev->child_bus)->children);
-
-        blk = disk ? blk_by_dev(disk->child) : NULL;
+        if (user && owner_of(user) == dev) {
+            return sbckpt_machine_drive_id(blk);
+        }
     }
-    return blk ? sbckpt_machine_drive_id(blk) : NULL;
+    return NULL;
 }
 
 /* The id of the -object that a link property of @dev leads to. */

@@ -5,6 +5,7 @@
  * known to be text for the guest. Any other string may name part of the host.
  */
 #include "qemu/osdep.h"
+#include "hw/boards.h"
 #include "hw/pci/pci_device.h"
 #include "hw/qdev-properties.h"
 #include "hw/usb.h"
@@ -52,6 +53,21 @@ void sbckpt_copy_property(QDict *dict, Object *obj, const char *name)
     }
 }
 
+/* Older machine types have defaults of their own. */
+static bool machine_sets(const char *name)
+{
+    const GPtrArray *compat = MACHINE_GET_CLASS(current_machine)->compat_props;
+
+    for (guint i = 0; compat && i < compat->len; i++) {
+        const GlobalProperty *setting = g_ptr_array_index(compat, i);
+
+        if (g_str_equal(setting->property, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool is_worth_recording(Object *obj, const ObjectProperty *prop)
 {
     if (!prop->get || !prop->set ||
@@ -66,7 +82,8 @@ static bool is_worth_recording(Object *obj, const ObjectProperty *prop)
         g_autoptr(QObject) value =
             object_property_get_qobject(obj, prop->name, NULL);
 
-        return !qobject_is_equal(value, prop->defval);
+        return !qobject_is_equal(value, prop->defval) ||
+               machine_sets(prop->name);
     }
     if (g_strv_contains(text_properties, prop->name)) {
         g_autofree char *text = object_property_get_str(obj, prop->name, NULL);
