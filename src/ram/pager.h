@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The pager, as its own files and the producer see it. */
+#ifndef SB_RAM_PAGER_H
+#define SB_RAM_PAGER_H
+
+#include "ram/region.h"
+
+typedef struct sb_loader sb_loader;
+
+struct sbckpt_pager {
+    sbckpt_pager_options options;
+
+    pthread_mutex_t lock; /* taken before a region's */
+    sb_region *regions;
+    bool tried_uffd;
+    sbckpt_error uffd_failure;
+    sb_uffd uffd;
+    int stop_fd;
+    pthread_t thread; /* reads the faults, if there is a userfaultfd */
+    sbckpt_snapshot *origin;
+    sbckpt_load load;
+
+    _Atomic(sb_loader *) loader; /* if a restore was not eager */
+    atomic_bool user_mode, has_failed;
+    atomic_uint waiting_faults;
+    atomic_uint_fast64_t loaded_pages, prefetched_pages;
+    atomic_uint_fast64_t faults, store_faults, store_wait_ns, write_faults;
+};
+
+/* Opens userfaultfd and starts answering faults, once. */
+int sb_pager_connect(sbckpt_pager *pager, sbckpt_error *error);
+
+/* Takes over the caller's reference. */
+void sb_pager_add(sbckpt_pager *pager, sb_region *region);
+
+/*
+ * A reference to the region of a block, which is made if the block is new or
+ * has changed, and is registered for write protection if the host allows.
+ */
+int sb_pager_adopt(sbckpt_pager *pager, const sbckpt_ram_block *block, sb_region **region,
+                   sbckpt_error *error);
+
+/* Forgets the regions that only a producer needed. */
+void sb_pager_disown(sbckpt_pager *pager);
+
+/* The snapshot that was restored, or NULL. It is the pager's. */
+sbckpt_snapshot *sb_pager_origin(sbckpt_pager *pager);
+
+/* Reports that the guest cannot go on. */
+void sb_pager_fail(sbckpt_pager *pager, const sbckpt_error *cause);
+
+/* Fills a caller's status struct, older or newer, and keeps the size that it starts with. */
+static inline void sb_status_store(void *theirs, const void *ours, size_t our_size)
+{
+    size_t size = sb_min(*(const size_t *)theirs, our_size);
+    if (size > sizeof(size_t))
+        memcpy((size_t *)theirs + 1, (const size_t *)ours + 1, size - sizeof(size_t));
+}
+
+/* loader.c: the threads that read the store. Any thread may queue work, and none waits. */
+
+int sb_loader_new(sbckpt_pager *pager, sb_loader **loader, sbckpt_error *error);
+void sb_loader_free(sb_loader *loader);
+void sb_loader_fault(sb_loader *loader, sb_region *region, uint64_t page);
+void sb_loader_prefetch(sb_loader *loader, sb_region *region, uint64_t first, uint64_t end);
+
+/* eager.c */
+
+/* Loads the whole origin of a region that is not registered. */
+int sb_eager_load(sb_region *region, uint64_t *loaded, sbckpt_error *error);
+
+#endif

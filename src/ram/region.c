@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "ram/region.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+#include <xxhash.h>
+
+#include "util/error.h"
+
+static int block_check(const sbckpt_ram_block *block, sbckpt_error *error)
+{
+    if (!block->name || !block->address || (uintptr_t)block->address % SB_PAGE != 0 ||
+        block->size_bytes == 0 || block->size_bytes % SB_PAGE != 0)
+        return sb_fail(error, -EINVAL, "the RAM block \"%s\" is not a whole number of pages",
+                       block->name ? block->name : "");
+    return 0;
+}
+
+int sb_region_new(const sbckpt_ram_block *theirs, sb_region **result, sbckpt_error *error)
+{
+    sbckpt_ram_block block;
+    SB_TRY(sb_options_load(&block, sizeof(block), theirs, error));
+    SB_TRY(block_check(&block, error));
+
+    sb_region *region = malloc(sizeof(*region));
+    if (!region)
+        return sb_fail_memory(error);
+    uint64_t pages = block.size_bytes / SB_PAGE, stretches = sb_stretches_in(pages);
+    *region = (sb_region){
+        .references = 1,
+        .address = block.address,
+        .pages = pages,
+        .stretches = stretches,
+        .anonymous = block.anonymous,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .rescued = PTHREAD_COND_INITIALIZER,
+        .discarded = calloc(stretches, sizeof(sb_pageset)),
+        .discarded_first = stretches,
+        .protection = calloc(stretches, sizeof(*region->protection)),
+    };
+    if (asprintf(&region->name, "ram/%s", block.name) < 0)
+        region->name = NULL;
+    if (!region->name || !region->discarded || !region->protection) {
+        sb_region_unref(region);
+        return sb_fail_memory(error);
+    }
+    *result = region;
+    return 0;
+}
+
+sb_region *sb_region_ref(sb_region *region)
+{
+    region->references++;
+    return region;
+}
+
+void sb_region_unref(sb_region *region)
+{
+    if (!region || --region->references > 0)
+        return;
+    free(region->name);
+    free(region->hashes);
+    free(region->absent);
+    free(region->vacant);
+    free(region->surveyed);
+    free(region->discarded);
+    free((void *)region->protection);
+    free(region);
+}
+
+uint64_t sb_region_hash(const sb_region *region, const void *page)
+{
+    uint64_t hash = XXH3_64bits_withSeed(page, SB_PAGE, region->hash_seed);
+    return hash ? hash : 1;
+}
+
+int sb_region_set_origin(sb_region *region, const sbckpt_volume *origin, sbckpt_error *error)
+{
+    static const uint8_t zeros[SBCKPT_PAGE_BYTES];
+    region->hashes = calloc(region->pages, sizeof(*region->hashes));
+    if (!region->hashes)
+        return sb_fail_memory(error);
+    region->origin = origin;
+    region->hash_seed = sb_random_id();
+    region->zero_hash = sb_region_hash(region, zeros);
+    return 0;
+}
+
+int sb_region_make_lazy(sb_region *region, const sb_uffd *uffd, sbckpt_error *error)
+{
+    region->absent = calloc(region->stretches, sizeof(sb_pageset));
+    region->vacant = calloc(region->stretches, sizeof(sb_pageset));
+    region->surveyed = calloc(region->stretches, sizeof(bool));
+    if (!region->absent || !region->vacant || !region->surveyed)
+        return sb_fail_memory(error);
+
+    /* In this order, so that the kernel cannot fill in a huge page between the two. */
+    size_t size_bytes = region->pages * SB_PAGE;
+    errno = -sb_uffd_register(uffd, region->address, size_bytes, true);
+    if (errno != 0)
+        return sb_fail_errno(error, "cannot register %s with userfaultfd", region->name);
+    if (madvise(region->address, size_bytes, MADV_DONTNEED) != 0) {
+        int code = sb_fail_errno(error, "cannot discard %s, which may be locked", region->name);
+        sb_uffd_unregister(uffd, region->address, size_bytes);
+        return code;
+    }
+    for (uint64_t stretch = 0; stretch < region->stretches; stretch++)
+        region->absent[stretch] = sb_pageset_range(stretch, 0, region->pages);
+    region->absent_pages = region->pages;
+    region->uffd = uffd;
+    region->lazy = true;
+    return 0;
+}
+
+void sb_region_retire(sb_region *region)
+{
+    SB_LOCKED(&region->lock);
+    region->gone = true;
+    if (region->uffd)
+        sb_uffd_unregister(region->uffd, region->address, region->pages * SB_PAGE);
+}
+
+sb_pageset sb_region_absent(sb_region *region, uint64_t stretch)
+{
+    if (!region->lazy)
+        return (sb_pageset){0};
+    SB_LOCKED(&region->lock);
+    return region->absent[stretch];
+}
+
+sb_pageset sb_region_unchanged(sb_region *region, uint64_t stretch, const sb_pageset *pages)
+{
+    /* A page's hash is set before it stops being absent, and never again: no lock is needed. */
+    const uint64_t *hashes = region->hashes + stretch * SB_STRETCH_PAGES;
+    sb_pageset unchanged = {0};
+    SB_EACH_PAGE (page, pages) {
+        const uint8_t *data = sb_region_page(region, stretch, page);
+        if (hashes[page] == region->zero_hash ? sb_is_zero(data, SB_PAGE)
+                                              : hashes[page] == sb_region_hash(region, data))
+            sb_pageset_add(&unchanged, page);
+    }
+    return unchanged;
+}
+
+void sb_region_discard_begin(sb_region *region, uint64_t first, uint64_t end)
+{
+    for (uint64_t stretch = first / SB_STRETCH_PAGES; stretch < sb_stretches_in(end); stretch++) {
+        sb_region_release(region, stretch, true);
+        if (!region->lazy)
+            continue;
+        sb_pageset range = sb_pageset_range(stretch, first, end);
+        SB_LOCKED(&region->lock);
+        sb_pageset forgotten = sb_pageset_and(region->absent[stretch], range);
+        region->absent_pages -= sb_pageset_count(&forgotten);
+        region->absent[stretch] = sb_pageset_minus(region->absent[stretch], range);
+        region->vacant[stretch] = sb_pageset_or(region->vacant[stretch], range);
+    }
+}
+
+void sb_region_discard_end(sb_region *region, uint64_t first, uint64_t end)
+{
+    SB_LOCKED(&region->lock);
+    for (uint64_t stretch = first / SB_STRETCH_PAGES; stretch < sb_stretches_in(end); stretch++)
+        region->discarded[stretch] =
+            sb_pageset_or(region->discarded[stretch], sb_pageset_range(stretch, first, end));
+    region->discarded_first = sb_min(region->discarded_first, first / SB_STRETCH_PAGES);
+    region->discarded_end = sb_max(region->discarded_end, sb_stretches_in(end));
+}
+
+void sb_region_take_discards(sb_region *region, sb_discarded_fn *on_discarded, void *opaque)
+{
+    SB_LOCKED(&region->lock);
+    for (uint64_t stretch = region->discarded_first; stretch < region->discarded_end; stretch++) {
+        if (sb_pageset_is_empty(&region->discarded[stretch]))
+            continue;
+        on_discarded(opaque, stretch, &region->discarded[stretch]);
+        region->discarded[stretch] = (sb_pageset){0};
+    }
+    region->discarded_first = region->stretches;
+    region->discarded_end = 0;
+}

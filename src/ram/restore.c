@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Matching blocks with a checkpoint's volumes, and choosing how each is loaded. */
+#include "ram/pager.h"
+#include "reader/pages.h"
+#include "util/error.h"
+
+/*
+ * Below this a block is firmware, flash or video memory: quick to load, and given
+ * to system calls in ways that sbckpt_pager_touch() does not see.
+ */
+#define LAZY_BYTES_MIN (32 * SB_MIB)
+
+static const char *const load_names[] = {
+    [SBCKPT_LOAD_AUTO] = "auto",
+    [SBCKPT_LOAD_LAZY] = "lazy",
+    [SBCKPT_LOAD_BACKGROUND] = "background",
+    [SBCKPT_LOAD_EAGER] = "eager",
+};
+
+int sbckpt_load_parse(const char *text, sbckpt_load *load, sbckpt_error *error)
+{
+    for (size_t i = 0; i < SB_COUNT(load_names); i++) {
+        if (strcmp(text, load_names[i]) == 0) {
+            *load = (sbckpt_load)i;
+            return 0;
+        }
+    }
+    return sb_fail(error, -EINVAL, "load=%s: expected auto, lazy, background or eager", text);
+}
+
+const char *sbckpt_load_name(sbckpt_load load)
+{
+    return (size_t)load < SB_COUNT(load_names) ? load_names[load] : NULL;
+}
+
+typedef struct restore {
+    sbckpt_pager *pager;
+    sbckpt_snapshot *snapshot;
+    const char *id;
+    sbckpt_load asked, load;
+    sb_region **regions;
+    size_t count;
+} restore;
+
+static void restore_free(restore *job)
+{
+    for (size_t i = 0; job->regions && i < job->count; i++)
+        sb_region_unref(job->regions[i]);
+    free(job->regions);
+}
+
+static int match_block(restore *job, sb_region *region, sbckpt_error *error)
+{
+    const sbckpt_volume *volume;
+    if (sbckpt_snapshot_find_volume(job->snapshot, region->name, &volume, NULL) != 0)
+        return sb_fail(error, -EINVAL, "%s: this machine has %s, and the checkpoint does not",
+                       job->id, region->name);
+    if (sbckpt_volume_size(volume) != region->pages * SB_PAGE)
+        return sb_fail(error, -EINVAL,
+                       "%s: %s has %" PRIu64 " KiB in the checkpoint, and %" PRIu64
+                       " KiB in this machine",
+                       job->id, region->name, sbckpt_volume_size(volume) / SB_KIB,
+                       region->pages * SB_PAGE / SB_KIB);
+    return sb_region_set_origin(region, volume, error);
+}
+
+static int check_none_left(const restore *job, sbckpt_error *error)
+{
+    const sbckpt_volume *volume;
+    for (size_t index = 0; (volume = sbckpt_snapshot_volume_at(job->snapshot, index)); index++) {
+        bool is_settled = !sb_has_prefix(sbckpt_volume_name(volume), "ram/");
+        for (size_t i = 0; i < job->count; i++)
+            is_settled |= job->regions[i]->origin == volume;
+        if (!is_settled)
+            return sb_fail(error, -EINVAL, "%s: the checkpoint has %s, and this machine does not",
+                           job->id, sbckpt_volume_name(volume));
+    }
+    return 0;
+}
+
+static int match_blocks(restore *job, const sbckpt_ram_block *blocks, sbckpt_error *error)
+{
+    job->regions = calloc(job->count + 1, sizeof(sb_region *));
+    if (!job->regions)
+        return sb_fail_memory(error);
+    for (size_t i = 0; i < job->count; i++) {
+        /* The caller's struct may be of another size than ours. */
+        const sbckpt_ram_block *block = (const void *)((const char *)blocks + i * blocks->size);
+        SB_TRY(sb_region_new(block, &job->regions[i], error));
+        SB_TRY(match_block(job, job->regions[i], error));
+    }
+    return check_none_left(job, error);
+}
+
+/* Laziness cannot be had. That is a warning or an error, by what was asked for. */
+static int fall_back(restore *job, const sbckpt_error *cause, sbckpt_error *error)
+{
+    if (job->asked != SBCKPT_LOAD_AUTO)
+        return sb_fail(error, cause->code, "%s: load=%s is not possible, but load=eager is: %s",
+                       job->id, load_names[job->asked], cause->message);
+    sb_store_warn(sbckpt_snapshot_get_store(job->snapshot),
+                  "%s: loading all memory before the guest runs: %s", job->id, cause->message);
+    job->load = SBCKPT_LOAD_EAGER;
+    return 0;
+}
+
+static int prepare_paging(restore *job, sbckpt_error *error)
+{
+    if (!job->pager->options.on_fatal)
+        return sb_fail(error, -EINVAL, "a pager with no on_fatal can only load eagerly");
+    sbckpt_error cause;
+    if (sb_pager_connect(job->pager, &cause) != 0)
+        return fall_back(job, &cause, error);
+    sb_loader *loader;
+    SB_TRY(sb_loader_new(job->pager, &loader, error));
+    job->pager->loader = loader;
+    job->pager->user_mode = job->pager->uffd.user_mode;
+    return 0;
+}
+
+static int restore_region(restore *job, sb_region *region, sbckpt_error *error)
+{
+    sbckpt_error cause;
+    if (job->load != SBCKPT_LOAD_EAGER && region->anonymous &&
+        region->pages * SB_PAGE >= LAZY_BYTES_MIN &&
+        sb_region_make_lazy(region, &job->pager->uffd, &cause) != 0)
+        SB_TRY(fall_back(job, &cause, error));
+    if (!region->lazy) {
+        uint64_t loaded = 0;
+        SB_TRY(sb_eager_load(region, &loaded, error));
+        job->pager->loaded_pages += loaded;
+    }
+    sb_pager_add(job->pager, sb_region_ref(region));
+    return 0;
+}
+
+static int claim_pager(const restore *job, sbckpt_error *error)
+{
+    SB_LOCKED(&job->pager->lock);
+    if (job->pager->origin || job->pager->regions)
+        return sb_fail(error, -EBUSY, "%s: this machine has been restored or captured already",
+                       job->id);
+    job->pager->origin = sbckpt_snapshot_ref(job->snapshot);
+    return 0;
+}
+
+int sbckpt_pager_restore(sbckpt_pager *pager, sbckpt_snapshot *snapshot,
+                         const sbckpt_ram_block *blocks, size_t count, sbckpt_load load,
+                         sbckpt_error *error)
+{
+    const sbckpt_info *info = sbckpt_snapshot_get_info(snapshot);
+    if (!sbckpt_load_name(load))
+        return sb_fail(error, -EINVAL, "%d is no way of loading", (int)load);
+    if (info->kind != SBCKPT_CHECKPOINT)
+        return sb_fail(error, -EINVAL, "%s is an image, which has disks but no memory", info->id);
+
+    SB_CLEANUP(restore_free)
+    restore job = {pager, snapshot, info->id, load, load ? load : SBCKPT_LOAD_LAZY, NULL, count};
+    SB_TRY(match_blocks(&job, blocks, error));
+    if (load != SBCKPT_LOAD_EAGER && !pager->loader)
+        SB_TRY(prepare_paging(&job, error));
+    SB_TRY(claim_pager(&job, error));
+    for (size_t i = 0; i < count; i++)
+        SB_TRY(restore_region(&job, job.regions[i], error));
+
+    for (size_t i = 0; i < count && load == SBCKPT_LOAD_BACKGROUND; i++)
+        sbckpt_pager_prefetch(pager, job.regions[i]->address, job.regions[i]->pages * SB_PAGE);
+    SB_LOCKED(&pager->lock);
+    pager->load = job.load;
+    return 0;
+}
