@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* One snapshot, from the host's `begin` until its commit is in the writer's hands. */
+#include "capture/producer.h"
+#include "util/error.h"
+
+/* For how long a pause may be put off. A timed checkpoint is then dropped; another fails. */
+#define TIMED_PATIENCE_NS (5 * SB_SECOND)
+#define PATIENCE_NS (120 * SB_SECOND)
+#define BACKOFF_MAX_NS (50 * SB_MILLISECOND)
+#define FAULT_GAP_NS (2 * SB_MILLISECOND)
+#define RESTARTS_MAX 8
+
+typedef struct attempt {
+    sb_order *order;
+    sbckpt_producer *producer;
+    const sbckpt_host *host;
+    void *opaque;
+    sbckpt_save_kind kind;
+    bool has_ram;
+
+    sbckpt_parts listed, saved; /* by the host's begin and save */
+    sbckpt_commit *commit;
+    bool parts_changed;
+    int pause_result;
+    char id[SBCKPT_ID_BYTES];
+    int64_t time_ns;
+    uint64_t pause_ns;
+    sbckpt_error error;
+} attempt;
+
+/* Completes the error of a callback, which may have filled in only its message, or nothing. */
+static int host_result(attempt *self, int result, const sbckpt_parts *parts)
+{
+    if (result == 0)
+        return parts && parts->failure.code ? sb_fail_with(&self->error, &parts->failure) : 0;
+    return sb_fail(&self->error, result, "%s",
+                   *self->error.message ? self->error.message : "the machine was not ready");
+}
+
+static int capture_instant(attempt *self)
+{
+    sbckpt_error *error = &self->error;
+    self->time_ns = sb_wall_ns();
+    SB_TRY(host_result(self, self->host->save(self->opaque, self->kind, &self->saved, error),
+                       &self->saved));
+    self->parts_changed =
+        !sb_parts_agree(&self->listed, &self->saved, SB_PART_DISK) ||
+        (self->has_ram && !sb_parts_agree(&self->listed, &self->saved, SB_PART_RAM));
+    if (self->parts_changed)
+        return sb_fail(error, -ESTALE, "the machine's RAM blocks or disks keep changing");
+
+    SB_TRY(sb_drives_cut(&self->producer->drives, &self->order->cuts, error));
+    if (self->has_ram)
+        SB_TRY(sb_memory_freeze(self->producer->memory, error));
+    int result = sb_commit_announce(self->commit, self->id, error);
+    /* A job's results do not wait for a number: the writer finds one when it publishes. */
+    return result == -EAGAIN && self->kind == SBCKPT_SAVE_FINAL ? 0 : result;
+}
+
+static void run_pause(void *context)
+{
+    attempt *self = context;
+    const sbckpt_host *host = self->host;
+    uint64_t start_ns = sb_now_ns();
+    *self->error.message = '\0';
+    self->pause_result =
+        host_result(self, host->pause(self->opaque, self->kind, &self->error), NULL);
+    if (self->pause_result != 0)
+        return;
+
+    self->pause_result = capture_instant(self);
+    bool is_captured = self->pause_result == 0;
+    if (is_captured && host->inspect)
+        host->inspect(self->opaque, self->id);
+    self->pause_ns = host->resume(self->opaque, is_captured && self->kind == SBCKPT_SAVE_LAST);
+    if (self->pause_ns == 0)
+        self->pause_ns = sb_now_ns() - start_ns;
+}
+
+static void nap(uint64_t duration_ns)
+{
+    nanosleep(&(struct timespec){0, (long)duration_ns}, NULL);
+}
+
+/* A vCPU that waits for a page cannot be halted. One that is loading has gaps between faults. */
+static bool await_fault_gap(sbckpt_pager *pager)
+{
+    for (uint64_t start_ns = sb_now_ns(); sbckpt_pager_is_waiting(pager); nap(FAULT_GAP_NS / 100))
+        if (sb_now_ns() - start_ns > FAULT_GAP_NS)
+            return false;
+    return true;
+}
+
+/* -EAGAIN if it should be tried again. */
+static int try_pause(attempt *self)
+{
+    sbckpt_producer *producer = self->producer;
+    if (self->has_ram) {
+        if (producer->stopping)
+            return sb_fail(&self->error, -ECANCELED, "the producer is closing");
+        if (!sb_writer_backlog(producer->writer).can_announce)
+            return sb_fail(&self->error, -EAGAIN, "the store is too far behind");
+        SB_TRY(sb_memory_precopy(producer->memory, &self->error));
+        if (!await_fault_gap(producer->options.pager))
+            return sb_fail(&self->error, -EAGAIN, "the guest is waiting for pages from the store");
+    }
+    if (self->host->run_pause)
+        self->host->run_pause(self->opaque, run_pause, self);
+    else
+        run_pause(self);
+    return self->pause_result;
+}
+
+static int pause_when_possible(attempt *self)
+{
+    bool is_timed = self->kind == SBCKPT_SAVE_TIMED;
+    uint64_t deadline_ns = 0, backoff_ns = SB_MILLISECOND / 4;
+    int result;
+    /* Once the host has saved, the attempt cannot be repeated. */
+    while ((result = try_pause(self)) == -EAGAIN && self->time_ns == 0) {
+        if (deadline_ns == 0)
+            deadline_ns = sb_now_ns() + (is_timed ? TIMED_PATIENCE_NS : PATIENCE_NS);
+        if (sb_now_ns() > deadline_ns)
+            return sb_fail(&self->error, is_timed ? -ECANCELED : -ETIMEDOUT,
+                           "found no moment to pause: %s", self->error.message);
+        nap(backoff_ns);
+        backoff_ns = sb_min(backoff_ns + backoff_ns / 4, BACKOFF_MAX_NS);
+    }
+    return result;
+}
+
+static int write_parts(attempt *self)
+{
+    sbckpt_producer *producer = self->producer;
+    bool continues = producer->written_serial == sb_commit_base_serial(self->commit);
+    sb_parts_merge(&self->saved, &self->listed);
+    SB_TRY(sb_parts_write(&self->saved, continues ? &producer->written : NULL, self->commit,
+                          &self->error));
+    sb_parts_clear(&producer->written);
+    producer->written = self->saved;
+    producer->written_serial = sb_commit_serial(self->commit);
+    self->saved = (sbckpt_parts){.guest_time_ns = self->saved.guest_time_ns};
+    return 0;
+}
+
+static int fill_commit(attempt *self)
+{
+    sbckpt_producer *producer = self->producer;
+    SB_TRY(sb_memory_begin(producer->memory, self->has_ram ? &self->listed : NULL, self->commit,
+                           sb_writer_stable_serial(producer->writer), &self->error));
+    SB_TRY(pause_when_possible(self));
+    sb_order_captured(self->order, self->id, self->pause_ns);
+
+    SB_TRY(sb_memory_write(producer->memory, &self->error));
+    SB_TRY(sb_cuts_save(&self->order->cuts, self->commit, &self->error));
+    return self->has_ram ? write_parts(self) : 0;
+}
+
+static void report_counts(sbckpt_producer *producer, const sb_memory_counts *counts)
+{
+    SB_LOCKED(&producer->lock);
+    sbckpt_producer_status *status = &producer->status;
+    status->copy_on_write = counts->can_protect;
+    status->rounds = counts->rounds;
+    status->dirty_pages = counts->dirty_pages;
+    status->precopied_pages = counts->precopied_pages;
+    status->paused_pages = counts->paused_pages;
+    status->protected_pages = counts->protected_pages;
+    status->cow_pages = counts->cow_pages;
+    status->spilled_pages = counts->spilled_pages;
+}
+
+/* The order is the writer's from here on. */
+static void end_commit(attempt *self, const sb_memory_counts *counts, int result)
+{
+    const sbckpt_snapshot *origin = sb_pager_origin(self->producer->options.pager);
+    bool follows_origin = origin && sb_commit_base_serial(self->commit) == 0;
+    sb_commit_ending ending = {
+        .info = SBCKPT_INIT(sbckpt_commit_info,
+                            .kind = self->has_ram ? SBCKPT_CHECKPOINT : SBCKPT_IMAGE,
+                            .final = self->kind == SBCKPT_SAVE_FINAL,
+                            .parent = follows_origin ? sbckpt_snapshot_get_info(origin)->id : NULL,
+                            .tag = self->order->options.tag, .time_ns = self->time_ns,
+                            .guest_time_ns = self->saved.guest_time_ns),
+        .pause_ns = self->pause_ns,
+        .precopied_pages = counts->precopied_pages,
+        .cow_pages = counts->cow_pages,
+        .failure = result == 0 ? NULL : &self->error,
+        .on_settled = sb_order_settle,
+        .opaque = self->order,
+    };
+    if (self->has_ram)
+        report_counts(self->producer, counts);
+    sb_commit_end(self->commit, &ending);
+}
+
+/* Returns 0 once the writer has the order, even if its commit is to fail. */
+static int commit_parts(attempt *self)
+{
+    sbckpt_producer *producer = self->producer;
+    SB_TRY(host_result(self, 0, &self->listed));
+    SB_TRY(sb_drives_update(&producer->drives, &self->listed, producer->writer, &self->error));
+    SB_TRY(sbckpt_commit_begin(producer->writer, &self->commit, &self->error));
+    int result = fill_commit(self);
+    sb_memory_counts counts = sb_memory_end(producer->memory);
+    if (!self->order->is_captured) {
+        sbckpt_commit_abort(self->commit);
+        return result;
+    }
+    end_commit(self, &counts, result);
+    return 0;
+}
+
+static int run_attempt(attempt *self)
+{
+    if (self->has_ram && self->producer->stopping)
+        return sb_fail(&self->error, -ECANCELED, "the producer is closing");
+    int result = host_result(
+        self, self->host->begin(self->opaque, self->kind, &self->listed, &self->error), NULL);
+    if (result == 0) {
+        result = commit_parts(self);
+        self->host->end(self->opaque);
+    }
+    sb_parts_clear(&self->listed);
+    sb_parts_clear(&self->saved);
+    return result;
+}
+
+void sb_checkpoint_take(sb_order *order)
+{
+    sbckpt_producer *producer = order->producer;
+    attempt current;
+    unsigned restarts = 0;
+    do {
+        current = (attempt){
+            .order = order,
+            .producer = producer,
+            .host = &producer->host,
+            .opaque = producer->options.opaque,
+            .kind = order->options.kind,
+            .has_ram = order->options.kind != SBCKPT_SAVE_FINAL,
+        };
+        if (run_attempt(&current) == 0)
+            return;
+    } while (current.parts_changed && restarts++ < RESTARTS_MAX);
+
+    sb_error_prefix(&current.error, "%s: cannot take a snapshot", producer->series);
+    sb_order_settle(order, "", NULL, &current.error);
+}

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * What copying and protecting cost on this host. Protecting a stretch is some
+ * forty times dearer in small pages than as a huge one, and the kernel does not
+ * tell a process which it has. So each stretch starts from a guess, and then
+ * keeps the time that it took.
+ */
+#include <fcntl.h>
+#include <sys/prctl.h>
+
+#include "capture/memory.h"
+
+#define HUGE_PROTECT_NS 1500
+#define SMALL_PROTECT_NS 40000
+
+/*
+ * A write fault costs the guest about 18 microseconds, but outside the pause, and
+ * only if it reaches the stretch before the producer does.
+ */
+#define FAULT_SHARE_NS 4000
+
+#define COPY_SAMPLE_PAGES_MIN 128
+#define COPY_NS_MAX 4000
+
+static bool host_has_huge_pages(void)
+{
+    char setting[64] = "";
+    SB_AUTO_CLOSE int fd =
+        open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY | O_CLOEXEC);
+    return fd >= 0 && read(fd, setting, sizeof(setting) - 1) > 0 && !strstr(setting, "[never]") &&
+           prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) <= 0;
+}
+
+uint32_t sb_cost_guess_protect(const sb_region *region)
+{
+    /* The pager installs small pages. */
+    bool is_huge = !region->lazy && (uintptr_t)region->address % SB_STRETCH_BYTES == 0 &&
+                   host_has_huge_pages();
+    return is_huge ? HUGE_PROTECT_NS : SMALL_PROTECT_NS;
+}
+
+/* Both are capped, because the thread may have lost its CPU while it was timed. */
+void sb_cost_note_copy(sb_memory *memory, uint64_t pages, uint64_t elapsed_ns)
+{
+    if (pages >= COPY_SAMPLE_PAGES_MIN)
+        memory->copy_ns = (7 * memory->copy_ns + sb_min(elapsed_ns / pages, COPY_NS_MAX)) / 8;
+}
+
+void sb_cost_note_protect(sb_block *block, uint64_t first_stretch, uint64_t count,
+                          uint64_t elapsed_ns)
+{
+    for (uint64_t i = 0; i < count; i++)
+        block->stretches[first_stretch + i].protect_ns =
+            (uint32_t)sb_min(elapsed_ns / count, 2 * SMALL_PROTECT_NS);
+}
+
+void sb_cost_note_passed_over(sb_block *block, uint64_t stretch)
+{
+    uint32_t *protect_ns = &block->stretches[stretch].protect_ns;
+    if (sb_cost_of_copy(block, stretch) > FAULT_SHARE_NS + HUGE_PROTECT_NS)
+        *protect_ns -= *protect_ns / 64;
+}
+
+uint64_t sb_cost_of_copy(const sb_block *block, uint64_t stretch)
+{
+    return (uint64_t)sb_pageset_count(&block->pending[stretch]) * block->memory->copy_ns;
+}
+
+uint64_t sb_cost_of_protect(const sb_block *block, uint64_t stretch)
+{
+    const sb_uffd *uffd = block->region->uffd;
+    return uffd && uffd->can_protect ? block->stretches[stretch].protect_ns + FAULT_SHARE_NS
+                                     : UINT64_MAX;
+}

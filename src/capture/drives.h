@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The disks of a machine from one checkpoint to the next. One thread at a time may use them. */
+#ifndef SB_CAPTURE_DRIVES_H
+#define SB_CAPTURE_DRIVES_H
+
+#include "capture/parts.h"
+#include "disk/capture.h"
+
+typedef struct sb_drive sb_drive;
+
+/* All zeros is an empty set, of both. */
+typedef struct sb_drives {
+    sb_drive *items;
+    size_t count;
+} sb_drives;
+
+typedef struct sb_cuts {
+    sb_disk_cut **items;
+    size_t count;
+} sb_cuts;
+
+/* Makes the set that of the disks among `parts`. It reads from the store if one is new. */
+int sb_drives_update(sb_drives *drives, const sbckpt_parts *parts, sbckpt_writer *writer,
+                     sbckpt_error *error);
+void sb_drives_clear(sb_drives *drives);
+
+/* In the pause. The cuts must be settled even if it fails. */
+int sb_drives_cut(const sb_drives *drives, sb_cuts *cuts, sbckpt_error *error);
+int sb_cuts_save(const sb_cuts *cuts, sbckpt_commit *commit, sbckpt_error *error);
+
+/* Any thread. `id` is as for sb_disk_cut_settle(). */
+void sb_cuts_settle(sb_cuts *cuts, const char *id);
+
+#endif

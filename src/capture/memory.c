@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The blocks of a machine from one checkpoint to the next, and what each page is waiting for. */
+#include "capture/memory.h"
+
+#include <fcntl.h>
+
+#include "util/error.h"
+#include "writer/writer.h"
+
+#define COPY_NS_GUESS 700
+#define SLICE_PAGES (UINT64_C(1) << 18) /* of the log at one call: 1 GiB, some microseconds */
+
+int sb_memory_new(const sbckpt_host *host, void *opaque, sbckpt_pager *pager,
+                  uint64_t staging_bytes, const atomic_bool *stopping, sb_memory **result,
+                  sbckpt_error *error)
+{
+    sb_memory *memory = malloc(sizeof(*memory));
+    if (!memory)
+        return sb_fail_memory(error);
+    *memory = (sb_memory){
+        .host = host,
+        .opaque = opaque,
+        .pager = pager,
+        .stopping = stopping,
+        .buffer = aligned_alloc(SB_PAGE, SB_MEMORY_BUFFER_PAGES * SB_PAGE),
+        .pagemap_fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC),
+        .copy_ns = COPY_NS_GUESS,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    int status = memory->buffer ? sb_staging_new(staging_bytes, &memory->staging, error)
+                                : sb_fail_memory(error);
+    if (status == 0)
+        *result = memory;
+    else
+        sb_memory_free(memory);
+    return status;
+}
+
+static void block_free(sb_block *block)
+{
+    if (!block)
+        return;
+    sb_region_unref(block->region);
+    free(block->pending);
+    free(block->stretches);
+    free(block->slots);
+    free(block->dirty);
+    free(block);
+}
+
+static void blocks_free(sb_block **blocks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        block_free(blocks[i]);
+    free(blocks);
+}
+
+void sb_memory_free(sb_memory *memory)
+{
+    if (!memory)
+        return;
+    blocks_free(memory->blocks, memory->block_count);
+    sb_pager_disown(memory->pager);
+    sb_staging_free(memory->staging);
+    sb_close_pointer(&memory->pagemap_fd);
+    free(memory->buffer);
+    free(memory);
+}
+
+static sb_block *block_new(sb_memory *memory, sb_region *region)
+{
+    sb_block *block = malloc(sizeof(*block));
+    if (!block)
+        return NULL;
+    *block = (sb_block){
+        .memory = memory,
+        .region = sb_region_ref(region),
+        .pending = calloc(region->stretches, sizeof(*block->pending)),
+        .stretches = calloc(region->stretches, sizeof(*block->stretches)),
+        .slots = calloc(region->pages, sizeof(*block->slots)),
+        .dirty = calloc(region->stretches, sizeof(*block->dirty)),
+    };
+    if (!block->pending || !block->stretches || !block->slots || !block->dirty) {
+        block_free(block);
+        return NULL;
+    }
+    uint32_t protect_ns = sb_cost_guess_protect(region);
+    for (uint64_t stretch = 0; stretch < region->stretches; stretch++)
+        block->stretches[stretch].protect_ns = protect_ns;
+    return block;
+}
+
+/* Appends the block of `ram`, which it takes out of `old` if it is there. */
+static int add_block(sb_memory *memory, const sbckpt_ram_block *ram, sb_block **old,
+                     size_t old_count, sbckpt_error *error)
+{
+    sb_region *region;
+    SB_TRY(sb_pager_adopt(memory->pager, ram, &region, error));
+    sb_block *block = NULL;
+    for (size_t i = 0; i < old_count && !block; i++)
+        if (old[i] && old[i]->region == region)
+            block = SB_STEAL(old[i]);
+    if (!block)
+        block = block_new(memory, region);
+    sb_region_unref(region);
+    if (!block)
+        return sb_fail_memory(error);
+    memory->blocks[memory->block_count++] = block;
+    return 0;
+}
+
+static int list_blocks(sb_memory *memory, const sbckpt_parts *parts, sbckpt_error *error)
+{
+    sb_block **old = memory->blocks;
+    size_t old_count = memory->block_count, count = parts ? parts->count : 0;
+    memory->blocks = calloc(count + 1, sizeof(sb_block *));
+    memory->block_count = 0;
+    int result = memory->blocks ? 0 : sb_fail_memory(error);
+    for (size_t i = 0; i < count && result == 0; i++)
+        if (parts->items[i].kind == SB_PART_RAM)
+            result = add_block(memory, &parts->items[i].ram, old, old_count, error);
+    blocks_free(old, old_count);
+    return result;
+}
+
+/*
+ * What is given is remembered by stretch and not by commit, so a failure may hand
+ * on some pages that are stable already. Those cost a hash and no space.
+ */
+static void reclaim_given(sb_block *block, uint64_t base_serial, uint64_t stable_serial)
+{
+    for (uint64_t index = 0; index < block->region->stretches; index++) {
+        sb_stretch *stretch = &block->stretches[index];
+        if (block->is_new)
+            block->pending[index] = sb_pageset_range(index, 0, block->region->pages);
+        else if (stretch->given_serial > base_serial)
+            block->pending[index] = sb_pageset_or(block->pending[index], stretch->given);
+        if (block->is_new || (stretch->given_serial && stretch->given_serial <= stable_serial)) {
+            stretch->given = (sb_pageset){0};
+            stretch->given_serial = 0;
+        }
+    }
+}
+
+static int begin_block(sb_block *block, uint64_t stable_serial, sbckpt_error *error)
+{
+    sbckpt_commit *commit = block->memory->commit;
+    const sb_region *region = block->region;
+    uint64_t base_serial = sb_commit_base_serial(commit);
+    sbckpt_volume_spec spec =
+        SBCKPT_INIT(sbckpt_volume_spec, .name = region->name, .size_bytes = region->pages * SB_PAGE,
+                    .start = SBCKPT_START_PREVIOUS);
+    block->is_new = block->whole_serial == 0 || block->whole_serial > base_serial;
+    if (block->is_new) {
+        block->whole_serial = 0;
+        spec.start = region->origin ? SBCKPT_START_ORIGIN : SBCKPT_START_EMPTY;
+        spec.origin = region->origin;
+    }
+    reclaim_given(block, base_serial, stable_serial);
+    return sbckpt_commit_add_volume(commit, &spec, &block->volume, error);
+}
+
+int sb_memory_begin(sb_memory *memory, const sbckpt_parts *parts, sbckpt_commit *commit,
+                    uint64_t stable_serial, sbckpt_error *error)
+{
+    memory->commit = commit;
+    memory->counts = (sb_memory_counts){0};
+    memory->failure.code = 0;
+    SB_TRY(list_blocks(memory, parts, error));
+    for (size_t i = 0; i < memory->block_count; i++) {
+        SB_TRY(begin_block(memory->blocks[i], stable_serial, error));
+        const sb_uffd *uffd = memory->blocks[i]->region->uffd;
+        memory->counts.can_protect |= uffd && uffd->can_protect;
+    }
+    return 0;
+}
+
+static void note_discarded(void *opaque, uint64_t stretch, const sb_pageset *pages)
+{
+    sb_block *block = opaque;
+    block->pending[stretch] = sb_pageset_or(block->pending[stretch], *pages);
+    block->stretches[stretch].mapped = sb_pageset_minus(block->stretches[stretch].mapped, *pages);
+}
+
+static void read_block_log(sb_memory *memory, size_t index, bool paused)
+{
+    sb_block *block = memory->blocks[index];
+    uint64_t pages = block->region->pages;
+    sb_region_take_discards(block->region, note_discarded, block);
+    block->dirty_count = 0;
+    for (uint64_t first = 0; first < pages; first += SLICE_PAGES) {
+        uint64_t count = sb_min(SLICE_PAGES, pages - first), stretch = first / SB_STRETCH_PAGES;
+        memory->host->log_read(memory->opaque, index, first, count,
+                               (uint64_t *)&block->pending[stretch], paused);
+        for (; stretch < sb_stretches_in(first + count); stretch++)
+            if (!sb_pageset_is_empty(&block->pending[stretch]))
+                block->dirty[block->dirty_count++] = (uint32_t)stretch;
+    }
+}
+
+void sb_memory_read_log(sb_memory *memory, bool paused)
+{
+    if (memory->host->log_sync)
+        memory->host->log_sync(memory->opaque, paused);
+    for (size_t i = 0; i < memory->block_count; i++)
+        read_block_log(memory, i, paused);
+    if (memory->host->log_done)
+        memory->host->log_done(memory->opaque, paused);
+}
+
+int sb_block_stage(sb_block *block, uint64_t index, uint32_t reserve, sbckpt_error *error)
+{
+    sb_staging *staging = block->memory->staging;
+    sb_stretch *stretch = &block->stretches[index];
+    uint32_t *slots = block->slots + index * SB_STRETCH_PAGES;
+    sb_pageset pages = block->pending[index], unslotted = sb_pageset_minus(pages, stretch->staged);
+    SB_EACH_RUN (run, &unslotted)
+        sb_staging_take(staging, slots + run.first, run.end - run.first, reserve);
+    stretch->staged = sb_pageset_or(stretch->staged, pages);
+    stretch->taken = sb_pageset_or(stretch->taken, pages);
+    block->pending[index] = (sb_pageset){0};
+
+    SB_EACH_RUN (run, &pages)
+        SB_TRY(sb_staging_put(staging, slots + run.first,
+                              sb_region_page(block->region, index, run.first), run.end - run.first,
+                              error));
+    return 0;
+}
+
+void sb_block_unstage(sb_block *block, uint64_t index, const sb_pageset *pages)
+{
+    sb_stretch *stretch = &block->stretches[index];
+    sb_pageset freed = sb_pageset_and(stretch->staged, *pages);
+    SB_EACH_RUN (run, &freed)
+        sb_staging_give_back(block->memory->staging,
+                             block->slots + index * SB_STRETCH_PAGES + run.first,
+                             run.end - run.first);
+    stretch->staged = sb_pageset_minus(stretch->staged, freed);
+}
+
+void sb_block_map(sb_block *block, uint64_t stretch, const sb_pageset *pages)
+{
+    SB_EACH_PAGE (page, pages)
+        (void)*(const volatile uint8_t *)sb_region_page(block->region, stretch, page);
+    block->stretches[stretch].mapped = sb_pageset_or(block->stretches[stretch].mapped, *pages);
+}
+
+static void end_block(sb_block *block)
+{
+    sb_memory *memory = block->memory;
+    for (size_t i = 0; i < block->dirty_count; i++)
+        sb_region_release(block->region, block->dirty[i], false);
+    block->dirty_count = 0;
+
+    for (uint64_t index = 0; index < block->region->stretches; index++) {
+        sb_stretch *stretch = &block->stretches[index];
+        if (sb_pageset_is_empty(&stretch->taken))
+            continue;
+        memory->counts.dirty_pages += sb_pageset_count(&stretch->taken);
+        stretch->given = sb_pageset_or(stretch->given, stretch->taken);
+        stretch->given_serial = sb_commit_serial(memory->commit);
+        stretch->taken = stretch->staged = (sb_pageset){0};
+    }
+}
+
+sb_memory_counts sb_memory_end(sb_memory *memory)
+{
+    /* Whatever is still protected is no longer wanted, and stays pending. */
+    pthread_mutex_lock(&memory->lock);
+    memory->failure.code = -ECANCELED;
+    pthread_mutex_unlock(&memory->lock);
+
+    for (size_t i = 0; i < memory->block_count; i++)
+        end_block(memory->blocks[i]);
+    memory->counts.spilled_pages = sb_staging_reset(memory->staging);
+    memory->commit = NULL;
+    return memory->counts;
+}

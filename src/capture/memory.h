@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Capturing RAM. For each checkpoint, on one thread at a time:
+ *
+ *   sb_memory_begin()
+ *   sb_memory_precopy()   while the guest runs, any number of times
+ *   sb_memory_freeze()    in the pause
+ *   sb_memory_write()     after it
+ *   sb_memory_end()       always, once begin was called
+ *
+ * A changed page is *pending* until it is copied, to staging or to the commit;
+ * then it is *taken*. When the checkpoint ends, what it took becomes *given*, and
+ * turns pending again if the commit fails. After the pause, the pending pages of
+ * a protected stretch belong to whichever thread rescues it.
+ */
+#ifndef SB_CAPTURE_MEMORY_H
+#define SB_CAPTURE_MEMORY_H
+
+#include "capture/parts.h"
+#include "capture/staging.h"
+#include "ram/pager.h"
+
+typedef struct sb_memory sb_memory;
+
+typedef struct sb_stretch {
+    sb_pageset taken;
+    sb_pageset staged; /* of the taken: not yet in the commit */
+    sb_pageset given;
+    sb_pageset mapped;     /* known to the kernel, so that write protection holds */
+    uint64_t given_serial; /* the last commit that was given any */
+    uint32_t protect_ns;   /* what protecting it is expected to cost */
+} sb_stretch;
+
+typedef struct sb_block {
+    sb_memory *memory;
+    sb_region *region;
+    unsigned volume;
+    uint64_t whole_serial; /* the commit that first held all of it, or 0 */
+    bool is_new;           /* this commit starts from the origin or from nothing, and needs all */
+    sb_pageset *pending;   /* one bitmap of the whole block, as the host wants it */
+    sb_stretch *stretches;
+    uint32_t *slots; /* by page, if staged */
+    uint32_t *dirty; /* the stretches that had pending pages when the log was last read */
+    size_t dirty_count;
+} sb_block;
+
+typedef struct sb_memory_counts {
+    uint64_t rounds;
+    uint64_t dirty_pages, precopied_pages, paused_pages, protected_pages, cow_pages, spilled_pages;
+    bool can_protect;
+} sb_memory_counts;
+
+struct sb_memory {
+    const sbckpt_host *host;
+    void *opaque;
+    sbckpt_pager *pager;
+    const atomic_bool *stopping;
+    sb_staging *staging;
+    uint8_t *buffer; /* of SB_MEMORY_BUFFER_PAGES */
+    int pagemap_fd;
+    uint32_t copy_ns; /* what copying one page costs */
+
+    sb_block **blocks;
+    size_t block_count;
+    sbckpt_commit *commit;
+    sb_memory_counts counts;
+
+    pthread_mutex_t lock; /* for what rescues change: the next, and counts.cow_pages */
+    sbckpt_error failure;
+};
+
+#define SB_MEMORY_BUFFER_PAGES 64
+
+/* `host` and `stopping` are lent. When that is set, precopy gives up with -ECANCELED. */
+int sb_memory_new(const sbckpt_host *host, void *opaque, sbckpt_pager *pager,
+                  uint64_t staging_bytes, const atomic_bool *stopping, sb_memory **memory,
+                  sbckpt_error *error);
+void sb_memory_free(sb_memory *memory);
+
+/* Adds the RAM blocks among `parts` to the commit. With NULL, it will have no RAM. */
+int sb_memory_begin(sb_memory *memory, const sbckpt_parts *parts, sbckpt_commit *commit,
+                    uint64_t stable_serial, sbckpt_error *error);
+int sb_memory_precopy(sb_memory *memory, sbckpt_error *error);
+int sb_memory_freeze(sb_memory *memory, sbckpt_error *error);
+int sb_memory_write(sb_memory *memory, sbckpt_error *error);
+sb_memory_counts sb_memory_end(sb_memory *memory);
+
+/* Between the files of this module. */
+
+/* Adds the host's dirty log and the discards to what is pending, and lists the dirty stretches. */
+void sb_memory_read_log(sb_memory *memory, bool paused);
+
+/* Copies the pending pages of a stretch to staging; `reserve` is as for sb_staging_take(). */
+int sb_block_stage(sb_block *block, uint64_t stretch, uint32_t reserve, sbckpt_error *error);
+
+/* Frees the slots of those of `pages` that are staged. */
+void sb_block_unstage(sb_block *block, uint64_t stretch, const sb_pageset *pages);
+
+/* Has the kernel map pages, which takes no memory. None may be absent. */
+void sb_block_map(sb_block *block, uint64_t stretch, const sb_pageset *pages);
+
+/* cost.c: what copying and protecting cost on this host. */
+
+uint32_t sb_cost_guess_protect(const sb_region *region);
+void sb_cost_note_copy(sb_memory *memory, uint64_t pages, uint64_t elapsed_ns);
+void sb_cost_note_protect(sb_block *block, uint64_t first_stretch, uint64_t count,
+                          uint64_t elapsed_ns);
+uint64_t sb_cost_of_copy(const sb_block *block, uint64_t stretch);
+uint64_t sb_cost_of_protect(const sb_block *block, uint64_t stretch); /* UINT64_MAX: impossible */
+
+/* Notes that a stretch was copied, so that a cost that was measured once is doubted in time. */
+void sb_cost_note_passed_over(sb_block *block, uint64_t stretch);
+
+#endif

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Asking for a snapshot, and hearing what became of it. */
+#include <stdio.h>
+
+#include "capture/producer.h"
+#include "util/error.h"
+
+sb_order *sb_order_new(sbckpt_producer *producer, const sbckpt_save_options *options)
+{
+    sb_order *order = malloc(sizeof(*order));
+    if (!order)
+        return NULL;
+    *order = (sb_order){.producer = producer, .options = *options};
+    if (options->tag) {
+        snprintf(order->tag, sizeof(order->tag), "%s", options->tag);
+        order->options.tag = order->tag;
+    }
+    producer->open_orders++;
+    return order;
+}
+
+int sb_order_queue(sbckpt_producer *producer, const sbckpt_save_options *options,
+                   sb_request *request, sbckpt_error *error)
+{
+    SB_LOCKED(&producer->lock);
+    if (!producer->started || producer->stopping)
+        return sb_fail(error, -ESHUTDOWN, "%s: the producer %s", producer->series,
+                       producer->stopping ? "is closing" : "has not started yet");
+    sb_order *order = sb_order_new(producer, options);
+    if (!order)
+        return sb_fail_memory(error);
+    order->request = request;
+    sb_order **link = &producer->queue;
+    while (*link)
+        link = &(*link)->next;
+    *link = order;
+    pthread_cond_broadcast(&producer->changed);
+    return 0;
+}
+
+int sbckpt_producer_save(sbckpt_producer *producer, const sbckpt_save_options *theirs,
+                         sbckpt_error *error)
+{
+    sbckpt_save_options options;
+    SB_TRY(sb_options_load(&options, sizeof(options), theirs, error));
+    if ((unsigned)options.kind >= SBCKPT_SAVE_TIMED)
+        return sb_fail(error, -EINVAL, "%d is no kind of snapshot to ask for", (int)options.kind);
+    if (options.tag)
+        SB_TRY(sbckpt_tag_name_check(options.tag, error));
+    return sb_order_queue(producer, &options, NULL, error);
+}
+
+void sb_order_on_request(void *opaque, sb_request *request, bool stop)
+{
+    sbckpt_producer *producer = opaque;
+    sbckpt_save_options options = {.kind = stop ? SBCKPT_SAVE_LAST : SBCKPT_SAVE_NOW};
+    sbckpt_error error;
+    int result = stop && !producer->host.swapped_out
+                     ? sb_fail(&error, -EOPNOTSUPP, "%s: its writer cannot be stopped from afar",
+                               producer->series)
+                     : sb_order_queue(producer, &options, request, &error);
+    if (result != 0)
+        sb_request_answer(request, "", &error);
+}
+
+static void count_captured(sbckpt_producer *producer, const char *id, uint64_t pause_ns)
+{
+    SB_LOCKED(&producer->lock);
+    sbckpt_producer_status *status = &producer->status;
+    status->captured++;
+    status->backlog++;
+    snprintf(status->last_id, sizeof(status->last_id), "%s", id);
+    status->pause_ns = pause_ns;
+    status->max_pause_ns = sb_max(status->max_pause_ns, pause_ns);
+}
+
+void sb_order_captured(sb_order *order, const char *id, uint64_t pause_ns)
+{
+    order->is_captured = true;
+    count_captured(order->producer, id, pause_ns);
+    if (order->options.on_captured)
+        order->options.on_captured(order->options.opaque, id, NULL);
+}
+
+static void count_settled(const sb_order *order, const char *id, const sbckpt_error *failure)
+{
+    sbckpt_producer *producer = order->producer;
+    SB_LOCKED(&producer->lock);
+    producer->status.backlog -= order->is_captured;
+    if (!failure) {
+        producer->status.stable++;
+        snprintf(producer->status.last_stable_id, SBCKPT_ID_BYTES, "%s", id);
+        producer->loss.code = 0;
+        return;
+    }
+    producer->status.failed++;
+    if (order->is_captured || order->options.kind == SBCKPT_SAVE_FINAL) {
+        producer->loss = *failure;
+        sb_error_prefix(&producer->loss, "%s was not saved", *id ? id : producer->series);
+    }
+}
+
+static void tell_asker(const sb_order *order, const char *id, const sbckpt_error *failure)
+{
+    const sbckpt_save_options *options = &order->options;
+    if (!order->is_captured && options->on_captured)
+        options->on_captured(options->opaque, id, failure);
+    if (options->on_settled)
+        options->on_settled(options->opaque, id, failure);
+    if (!order->request)
+        return;
+    sb_request_answer(order->request, id, failure);
+    if (options->kind == SBCKPT_SAVE_LAST && order->is_captured)
+        order->producer->host.swapped_out(order->producer->options.opaque, failure);
+}
+
+void sb_order_settle(void *opaque, const char *id, const sbckpt_stats *stats,
+                     const sbckpt_error *failure)
+{
+    (void)stats;
+    SB_AUTO_FREE sb_order *order = opaque;
+    sbckpt_producer *producer = order->producer;
+    sb_cuts_settle(&order->cuts, failure ? NULL : id);
+
+    bool was_dropped = failure && failure->code == -ECANCELED && !order->is_captured;
+    if (!was_dropped) {
+        count_settled(order, id, failure);
+        if (producer->host.settled)
+            producer->host.settled(producer->options.opaque, id, failure);
+    }
+    tell_asker(order, id, failure);
+
+    SB_LOCKED(&producer->lock);
+    producer->open_orders--;
+    pthread_cond_broadcast(&producer->changed);
+}

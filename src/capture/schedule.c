@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The producer's thread: which snapshot comes next, and when. */
+#include "capture/producer.h"
+#include "reader/pages.h"
+#include "util/error.h"
+
+/* Timed checkpoints wait while the store is further behind than these. */
+#define BACKLOG_COMMITS_MAX 64
+#define BACKLOG_SPILLED_SHARE 4 /* times the memory option */
+
+#define RECHECK_NS (20 * SB_MILLISECOND)
+#define LATE_IN_A_ROW 10
+#define OVERDUE_NS (2 * SB_SECOND)
+#define WARNING_PERIOD_NS (60 * SB_SECOND)
+
+/* So that a page that the guest has only moved is not stored again. A failure costs space only. */
+static void learn_origin(sbckpt_producer *producer)
+{
+    const sbckpt_snapshot *origin = sb_pager_origin(producer->options.pager);
+    const sbckpt_volume *volume;
+    for (size_t i = 0; origin && (volume = sbckpt_snapshot_volume_at(origin, i)); i++)
+        if (!producer->stopping && !sb_has_prefix(sbckpt_volume_name(volume), "disk/"))
+            sb_writer_learn(producer->writer, volume, NULL);
+}
+
+static bool store_is_behind(sbckpt_producer *producer)
+{
+    sb_backlog backlog = sb_writer_backlog(producer->writer);
+    return !backlog.can_announce || backlog.commits >= BACKLOG_COMMITS_MAX ||
+           backlog.spilled_bytes / BACKLOG_SPILLED_SHARE > producer->options.memory_bytes;
+}
+
+/* Under the lock, which it lets go of to speak. */
+static void throttle(sbckpt_producer *producer, const char *cause)
+{
+    uint64_t now_ns = sb_now_ns(), interval_ns = producer->status.interval_ns;
+    producer->status.throttled = true;
+    if (producer->pace.warned_ns && now_ns - producer->pace.warned_ns < WARNING_PERIOD_NS)
+        return;
+    producer->pace.warned_ns = now_ns;
+    pthread_mutex_unlock(&producer->lock);
+    sb_store_warn(producer->store,
+                  "%s: checkpoints are further apart than the interval of %g s, because %s",
+                  producer->series, (double)interval_ns / SB_SECOND, cause);
+    pthread_mutex_lock(&producer->lock);
+}
+
+/* Under the lock. Time that was lost is not made up for. */
+static sb_order *start_timed(sbckpt_producer *producer, uint64_t now_ns)
+{
+    sb_pace *pace = &producer->pace;
+    sbckpt_producer_status *status = &producer->status;
+    uint64_t late_ns = now_ns - pace->due_ns;
+    bool is_late = late_ns > status->interval_ns / 4;
+    pace->due_ns = (is_late ? now_ns : pace->due_ns) + status->interval_ns;
+    pace->late_in_a_row = is_late ? pace->late_in_a_row + 1 : 0;
+    if (pace->last_start_ns)
+        status->achieved_interval_ns = now_ns - pace->last_start_ns;
+    pace->last_start_ns = now_ns;
+
+    /* The first checkpoint is all of RAM, and is expected to be slow. */
+    if (!is_late)
+        status->throttled = false;
+    else if (pace->late_in_a_row >= LATE_IN_A_ROW || (late_ns > OVERDUE_NS && status->captured > 1))
+        throttle(producer, "each takes longer than that to save");
+    return sb_order_new(producer, &(sbckpt_save_options){.kind = SBCKPT_SAVE_TIMED});
+}
+
+/* Under the lock. A timed order if one is due; else it sleeps a while. */
+static sb_order *await_timed(sbckpt_producer *producer)
+{
+    uint64_t now_ns = sb_now_ns(), due_ns = producer->pace.due_ns;
+    if (producer->status.interval_ns == 0) {
+        pthread_cond_wait(&producer->changed, &producer->lock);
+    } else if (now_ns < due_ns) {
+        sb_cond_wait_until(&producer->changed, &producer->lock, due_ns);
+    } else if (!store_is_behind(producer)) {
+        return start_timed(producer, now_ns);
+    } else {
+        if (now_ns - due_ns > OVERDUE_NS / 4)
+            throttle(producer, "the store is behind");
+        sb_cond_wait_until(&producer->changed, &producer->lock, now_ns + RECHECK_NS);
+    }
+    return NULL;
+}
+
+/* NULL when there will be no more. */
+static sb_order *await_order(sbckpt_producer *producer)
+{
+    SB_LOCKED(&producer->lock);
+    while (!producer->queue && !producer->stopping) {
+        sb_order *timed = await_timed(producer);
+        if (timed)
+            return timed;
+    }
+    sb_order *order = producer->queue;
+    if (order)
+        producer->queue = order->next;
+    return order;
+}
+
+static void await_settled(sbckpt_producer *producer)
+{
+    SB_LOCKED(&producer->lock);
+    while (producer->open_orders > 0)
+        pthread_cond_wait(&producer->changed, &producer->lock);
+}
+
+void *sb_schedule_run(void *opaque)
+{
+    sbckpt_producer *producer = opaque;
+    sb_writer_on_request(producer->writer, sb_order_on_request, producer);
+    learn_origin(producer);
+    for (sb_order *order; (order = await_order(producer));)
+        sb_checkpoint_take(order);
+
+    sb_writer_on_request(producer->writer, NULL, NULL);
+    await_settled(producer);
+    if (producer->on_stopped)
+        producer->on_stopped(producer->stopped_opaque);
+    return NULL;
+}
