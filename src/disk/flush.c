@@ -137,7 +137,7 @@ static void draft_want(sb_keeper *keeper)
 
 void sb_member_note_write(sb_member *member, uint64_t length_bytes)
 {
-    if ((member->keeper->unflushed_bytes += length_bytes) >= UNFLUSHED_MAX_BYTES)
+    if (atomic_fetch_add(&member->keeper->unflushed_bytes, length_bytes) >= UNFLUSHED_MAX_BYTES)
         draft_want(member->keeper);
 }
 
