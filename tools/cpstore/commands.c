@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "cli.h"
+
+const cli_option cli_global_options[] = {
+    {"store", "STORE", "rados:POOL[/NAMESPACE] or dir:PATH (default: SBCKPT_STORE)"},
+    {"timeout", "DURATION", "for each operation on the store (default: SBCKPT_TIMEOUT, or 30s)"},
+    {"id", "NAME", "the Ceph client to act as (default: as in CEPH_ARGS, or admin)"},
+    {"json", NULL, "report in JSON"},
+    {"help", NULL, "show how to use cpstore, or one command"},
+    {"version", NULL, "show the version"},
+    {0},
+};
+
+extern const cli_command command_init;
+extern const cli_command command_clone;
+extern const cli_command command_commit;
+extern const cli_command command_tag;
+extern const cli_command command_diff;
+extern const cli_command command_ls;
+extern const cli_command command_info;
+extern const cli_command command_resolve;
+extern const cli_command command_stats;
+extern const cli_command command_wait;
+extern const cli_command command_watch;
+
+/* In the order of --help. */
+const cli_command *const cli_commands[] = {
+    &command_init, &command_clone,   &command_commit, &command_tag,  &command_diff,  &command_ls,
+    &command_info, &command_resolve, &command_stats,  &command_wait, &command_watch, NULL,
+};
