@@ -8,14 +8,17 @@
  */
 #include "qemu/osdep.h"
 #include "qapi/error.h"
+#include "qapi/qapi-commands-sbckpt.h"
 #include "qapi/qapi-types-run-state.h"
 #include "qapi/visitor.h"
+#include "qemu/coroutine.h"
 #include "qemu/main-loop.h"
 #include "qemu/module.h"
 #include "qemu/timer.h"
 #include "qom/object_interfaces.h"
 #include "system/runstate.h"
 #include "machine.h"
+#include "producer-life.h"
 
 #define TYPE_SBCKPT_JOB "sbckpt-job"
 OBJECT_DECLARE_SIMPLE_TYPE(SbckptJob, SBCKPT_JOB)
@@ -55,15 +58,31 @@ static void job_report(Notifier *notifier, void *data)
     send(job->fd, line, strlen(line), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-static void job_end(void *opaque)
+/* With a producer, nothing that the guest has done is left to be redone. */
+static void coroutine_fn job_save_and_quit(void *opaque)
 {
     SbckptJob *job = opaque;
+    Error *err = NULL;
 
-    /* If the guest has just powered off, that is how the job ends. */
+    if (sbckpt_producer_current()) {
+        qapi_free_SbckptSaved(qmp_sbckpt_save(NULL, &err));
+    }
+    job->reached_end = !err;
+    if (err) {
+        error_reportf_err(err, "cannot take the job's last checkpoint: ");
+    }
     if (!qemu_shutdown_requested_get()) {
-        vm_stop(RUN_STATE_PAUSED);
-        job->reached_end = true;
         qemu_system_shutdown_request(SHUTDOWN_CAUSE_HOST_QMP_QUIT);
+    }
+}
+
+static void job_end(void *opaque)
+{
+    /* If the guest has just powered off, that is how the job ends. */
+    if (!qemu_shutdown_requested_get() &&
+        !runstate_check(RUN_STATE_SHUTDOWN)) {
+        vm_stop(RUN_STATE_PAUSED);
+        qemu_coroutine_enter(qemu_coroutine_create(job_save_and_quit, opaque));
     }
 }
 

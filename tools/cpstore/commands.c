@@ -20,11 +20,14 @@ extern const cli_command command_ls;
 extern const cli_command command_info;
 extern const cli_command command_resolve;
 extern const cli_command command_stats;
+extern const cli_command command_restore;
 extern const cli_command command_wait;
 extern const cli_command command_watch;
 
 /* In the order of --help. */
 const cli_command *const cli_commands[] = {
-    &command_init, &command_clone,   &command_commit, &command_tag,  &command_diff,  &command_ls,
-    &command_info, &command_resolve, &command_stats,  &command_wait, &command_watch, NULL,
+    &command_init,  &command_clone,   &command_commit, &command_tag,
+    &command_diff,  &command_ls,      &command_info,   &command_resolve,
+    &command_stats, &command_restore, &command_wait,   &command_watch,
+    NULL,
 };

@@ -1,0 +1,226 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Whoever can write to a store can forge a description. It must get nothing out of a restore."""
+
+import ctypes
+import json
+import shlex
+
+import pytest
+
+from devkit import paths
+
+CHECKPOINT = 2
+ID_BYTES = 264
+SECRET = "/secret/path"
+
+
+class VolumeSpec(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("name", ctypes.c_char_p), ("bytes", ctypes.c_uint64))
+
+
+class CommitInfo(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("kind", ctypes.c_int), ("final", ctypes.c_int))
+
+
+class Forger:
+    """Commits checkpoints that hold just a description, through the library."""
+
+    def __init__(self, store):
+        self.library = ctypes.CDLL(str(paths.PREFIX / "lib/libsbckpt.so"))
+        self.store, self.writer = ctypes.c_void_p(), ctypes.c_void_p()
+        self.call("store_open", store.uri.encode(), None, ctypes.byref(self.store))
+        self.call("writer_open", self.store, b"forged", None, ctypes.byref(self.writer))
+
+    def call(self, name, *arguments):
+        assert getattr(self.library, f"sbckpt_{name}")(*arguments, None) == 0
+
+    def commit(self, text, other_volumes=()):
+        commit, volume = ctypes.c_void_p(), ctypes.c_uint()
+        self.call("commit_begin", self.writer, ctypes.byref(commit))
+        for name in (*other_volumes, "machine"):
+            spec = VolumeSpec(ctypes.sizeof(VolumeSpec), name.encode(), len(text))
+            self.call("commit_add_volume", commit, ctypes.byref(spec), ctypes.byref(volume))
+        size = ctypes.c_size_t(len(text))
+        self.call("commit_write", commit, volume, ctypes.c_uint64(0), text, size)
+        info = CommitInfo(ctypes.sizeof(CommitInfo), CHECKPOINT)
+        snapshot = ctypes.create_string_buffer(ID_BYTES)
+        self.call("commit_finish", commit, ctypes.byref(info), snapshot)
+        return snapshot.value.decode()
+
+    def close(self):
+        self.library.sbckpt_writer_close(self.writer)
+        self.library.sbckpt_store_close(self.store)
+
+
+@pytest.fixture
+def forger(dir_store):
+    forger = Forger(dir_store)
+    yield forger
+    forger.close()
+
+
+def device(driver, properties=None, backends=None, **rest):
+    return {"driver": driver, "properties": properties or {}, "backends": backends or {}, **rest}
+
+
+def machine(**changes):
+    """A small description that uses every kind of string."""
+    return {
+        "version": 1,
+        "type": "pc-i440fx-10.0",
+        "uuid": "11111111-2222-3333-4444-555555555555",
+        "properties": {"x-oem-id": "OEM"},
+        "accelerator": {"name": "kvm", "kernel-irqchip": "on"},
+        "smp": dict.fromkeys("cpus maxcpus sockets dies modules cores threads".split(), 1),
+        "cpu": {
+            "model": "qemu64",
+            "identity": {"model-id": "CPU", "family": 6},
+            "options": {"pmu": False},
+            "features": {"aes": True},
+        },
+        "memory": {
+            "size": 2**26,
+            "max-size": 2**26,
+            "slots": 0,
+            "backends": [{"id": "mem", "size": 2**26, "canonical-path": False}],
+            "nodes": [{"backend": "mem", "cpus": [0]}],
+        },
+        "rtc": {"base": "utc", "clock": "vm"},
+        "icount": {"shift": "auto"},
+        "boot": {"order": "c", "reboot": True},
+        "globals": [{"driver": "isa-fdc", "property": "fdtypeA", "value": "144"}],
+        "drives": [{"id": "d", "volume": "disk/d", "read-only": False, "discard": False}],
+        "devices": [
+            device("virtio-blk-pci", {"serial": "S"}, {"drive": "d"}, id="disk", bus="pci.0"),
+            device("e1000", {}, {"netdev": "lan"}),
+            device("isa-serial", {}, {"chardev": "tty"}),
+        ],
+        **changes,
+    }
+
+
+def dry_run(node, forger, description, status=None):
+    text = description if isinstance(description, bytes) else json.dumps(description).encode()
+    return node.run(
+        "cpstore", "restore", "--dry-run", forger.commit(text, ["disk/d"]), status=status
+    )
+
+
+def poisoned(value, suffix):
+    """Every copy of `value` in which one string, or one key, has gained `suffix`."""
+    if isinstance(value, str):
+        yield value + suffix
+    elif isinstance(value, list):
+        for i, item in enumerate(value):
+            yield from ([*value[:i], bad, *value[i + 1 :]] for bad in poisoned(item, suffix))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield {**value, key + suffix: item}
+            yield from ({**value, key: bad} for bad in poisoned(item, suffix))
+
+
+def option_members(argument):
+    if argument.startswith("{"):
+        return list(json.loads(argument))
+    return argument.replace(",,", "\0").split(",")
+
+
+def test_no_string_can_add_a_member_to_an_option(node, forger):
+    assert dry_run(node, forger, machine()).status == 0
+    outcomes = set()
+    for description in poisoned(machine(), ",injected=on"):
+        result = dry_run(node, forger, description)
+        outcomes.add(result.status)
+        for argument in shlex.split(result.stdout):
+            assert not any(m.startswith("injected") for m in option_members(argument)), description
+    assert outcomes == {0, 4}
+
+
+ATTEMPTS = {
+    "a device that reads a file": machine(devices=[device("loader", {"file": SECRET})]),
+    "a device of the host's": machine(devices=[device("usb-host", {"hostbus": 1})]),
+    "a ROM from a file": machine(devices=[device("e1000", {"romfile": SECRET})]),
+    "a second driver": machine(devices=[device("e1000", {"driver": "vfio-pci"})]),
+    "a nested value": machine(devices=[device("e1000", {"mac": {"file": SECRET}})]),
+    "a back end as a property": machine(devices=[device("isa-serial", {"chardev": "monitor"})]),
+    "a property as a back end": machine(devices=[device("e1000", {}, {"romfile": "secret"})]),
+    "a kernel from a file": machine(properties={"kernel": SECRET}),
+    "a file to write": machine(properties={"dumpdtb": SECRET}),
+    "a global ROM": machine(globals=[{"driver": "e1000", "property": "romfile", "value": "rom"}]),
+    "a global number": machine(globals=[{"driver": "e1000", "property": "romfile", "value": 1}]),
+    "another kind of machine": machine(type="xenpv"),
+    "an option as a machine": machine(type="-plugin"),
+    "a volume that is not there": machine(
+        drives=[{"id": "x", "volume": "disk/x", "read-only": False, "discard": False}]
+    ),
+    "endless flash": machine(drives=[{"id": "f", "flash": 0, "size": 2**50, "read-only": True}]),
+    "many banks of flash": machine(
+        drives=[{"id": "f", "flash": -1, "size": -1, "read-only": True}] * 100
+    ),
+    "escapes for a terminal": machine(devices=[device("\x1b]0;title\x07")]),
+    "no members": {"version": 1},
+    "no object": [],
+    "no JSON": b"\xff{",
+    "deep JSON": b"[" * 100_000,
+    "a huge one": b" " * 2**21 + json.dumps(machine()).encode(),
+}
+
+
+def test_what_would_reach_the_host_is_refused(node, forger):
+    for attempt, description in ATTEMPTS.items():
+        result = dry_run(node, forger, description)
+        assert result.status in (1, 2, 4), attempt
+        assert result.stdout == "", attempt
+        [line] = result.stderr.splitlines()
+        assert "forged@" in line, attempt
+        assert line.isprintable(), attempt
+
+
+def test_a_number_cannot_pass_for_a_file_name(node, forger):
+    (node.folder / "1").write_bytes(b"a file of the user's")
+    description = machine(
+        accelerator={"name": "tcg"}, drives=[], devices=[device("e1000", {"romfile": 1})]
+    )
+    result = node.run(
+        "cpstore", "restore", forger.commit(json.dumps(description).encode()), status=1
+    )
+    assert "'romfile', expected: string" in result.stderr
+
+
+def test_the_kernels_command_line_stays_one_argument(node, forger):
+    line = f"x' -plugin {SECRET} $(false) \n,"
+    result = dry_run(node, forger, machine(boot={"reboot": True, "append": line}), status=0)
+    arguments = shlex.split(result.stdout)
+    assert arguments[arguments.index("-append") + 1] == line
+
+
+def test_an_unknown_version_is_refused_by_name(node, forger):
+    snapshot = forger.commit(json.dumps(machine(version=2)).encode())
+    assert "version 2" in node.run("cpstore", "restore", snapshot, status=1).stderr
+    vm = node.qemu("-nodefaults", "-incoming", f"sbckpt:{snapshot}")
+    assert vm.wait() == 1
+    assert "version 2" in vm.stderr.text
+
+
+def test_qemu_survives_members_of_the_wrong_type(node, forger):
+    source = node.qemu("-nodefaults", "-S", "-object", "sbckpt,id=ck,series=s")
+    node.cpstore("export", source.checkpoint(), "machine.json", "--volume", "machine")
+    real = json.loads((node.folder / "machine.json").read_text())
+    for key in ("properties", "memory", "cpu", "smp", "devices"):
+        for junk in (7, [None, {"backends": []}]):
+            snapshot = forger.commit(json.dumps({**real, key: junk}).encode())
+            vm = node.qemu("-nodefaults", "-incoming", f"sbckpt:{snapshot}")
+            assert vm.wait() == 1
+            assert "another machine" in vm.stderr.text
+
+
+def test_kvm_is_used_only_for_a_checkpoint_that_was_taken_under_it(node, forger):
+    def accelerators(description, *qemu):
+        snapshot = forger.commit(json.dumps(description).encode(), ["disk/d"])
+        words = shlex.split(node.cpstore("restore", "--dry-run", snapshot, "--", *qemu))
+        return [words[i + 1].split(",")[0] for i, word in enumerate(words) if word == "-accel"]
+
+    assert accelerators(machine(accelerator={"name": "tcg"})) == ["tcg"]
+    assert accelerators(machine()) == ["kvm", "tcg"]
+    assert accelerators(machine(), "-plugin", "libcache.so") == ["tcg"]
+    assert accelerators(machine(), "-accel", "tcg,thread=single") == ["tcg"]

@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "restore.h"
+
+#include "output.h"
+
+typedef struct request {
+    bool wait, until_next;
+    uint64_t duration_ns; /* 0 for none */
+    const char *series, *interval, *load;
+} request;
+
+static bool is_load_mode(const char *mode)
+{
+    static const char *const modes[] = {"auto", "lazy", "background", "eager"};
+    for (size_t i = 0; i < CLI_COUNT(modes); i++)
+        if (strcmp(modes[i], mode) == 0)
+            return true;
+    return false;
+}
+
+static int request_parse(cli *c, request *r)
+{
+    const char *until = cli_text(c, "until");
+    *r = (request){
+        .wait = cli_flag(c, "wait"),
+        .until_next = until && strcmp(until, "next") == 0,
+        .series = cli_text(c, "series"),
+        .interval = cli_text(c, "interval"),
+        .load = cli_text(c, "load"),
+    };
+    if (!r->until_next)
+        CLI_TRY(cli_duration(c, "until", &r->duration_ns));
+    if (r->series)
+        CLI_TRY(sbckpt_series_name_check(r->series, &c->error));
+    if (r->interval && !r->series)
+        return cli_fail_usage(c, "--interval needs --series, to say where the checkpoints go");
+    if (r->load && !is_load_mode(r->load))
+        return cli_fail_usage(c, "--load is auto, lazy, background or eager, not \"%s\"", r->load);
+    uint64_t interval_ns;
+    return cli_duration(c, "interval", &interval_ns);
+}
+
+static int snapshot_open(cli *c, const request *r, sbckpt_snapshot **snapshot)
+{
+    if (!r->wait)
+        return cli_snapshot_open(c, c->arguments[0], snapshot);
+    char id[SBCKPT_ID_BYTES];
+    CLI_TRY(cli_store_open(c));
+    CLI_TRY(sbckpt_snapshot_wait(c->store, c->arguments[0], 0, id, &c->error));
+    return cli_snapshot_open(c, id, snapshot);
+}
+
+static int refuse_image(cli *c, const sbckpt_info *info)
+{
+    if (info->final) {
+        cli_say("%s: the job has finished; its guest powered off, and these are its disks",
+                info->id);
+        return 0;
+    }
+    return cli_fail(c, -ENOEXEC,
+                    "%s is an image: it has disks, but no RAM to restore; boot it with \"-drive "
+                    "driver=sbckpt,image=%s\"",
+                    info->id, info->id);
+}
+
+static void plan_draw(const cli *c, const request *r, restore_plan *plan)
+{
+    static const char *const refused[] = {"-daemonize", "-incoming", "-loadvm"};
+    for (size_t i = 0; i < CLI_COUNT(refused); i++)
+        if (restore_user_count(plan, refused[i]))
+            restore_fail(plan, -EINVAL, "restore cannot pass %s to QEMU", refused[i]);
+
+    plan->dry_run = cli_flag(c, "dry-run");
+    plan->store_options = restore_text(plan, "%s%s", restore_member(plan, "store", c->location),
+                                       restore_member(plan, "user", c->store_options.user));
+    restore_add_board(plan);
+    restore_add_cpu(plan);
+    restore_add_memory(plan);
+    restore_add_drives(plan);
+    restore_add_devices(plan);
+    restore_add_boot_files(plan);
+    restore_add(plan, "-incoming", "sbckpt:%s%s%s", plan->id, plan->store_options,
+                restore_member(plan, "load", r->load));
+    if (r->series)
+        restore_add(plan, "-object", "sbckpt,id=sbckpt,series=%s%s%s", r->series,
+                    plan->store_options, restore_member(plan, "interval", r->interval));
+}
+
+static void find_end(const request *r, restore_plan *plan)
+{
+    if (r->until_next) {
+        restore_end_at_next(plan, r->wait);
+    } else if (r->duration_ns != 0) {
+        int64_t start_ns = sbckpt_snapshot_get_info(plan->checkpoint)->guest_time_ns;
+        if (__builtin_add_overflow(start_ns, r->duration_ns, &plan->until_ns))
+            plan->until_ns = INT64_MAX;
+    }
+}
+
+static void print_for_shell(const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789+,-./:=@_";
+    if (*word && word[strspn(word, plain)] == '\0') {
+        fputs(word, stdout);
+        return;
+    }
+    putchar('\'');
+    for (; *word; word++) {
+        if (*word == '\'')
+            fputs("'\\'", stdout);
+        putchar(*word);
+    }
+    putchar('\'');
+}
+
+static int print_command(cli *c, json_t *command)
+{
+    if (c->json)
+        return output_json(c, json_incref(command));
+    for (size_t i = 0; i < json_array_size(command); i++) {
+        print_for_shell(json_string_value(json_array_get(command, i)));
+        putchar(i + 1 < json_array_size(command) ? ' ' : '\n');
+    }
+    return 0;
+}
+
+static int find_qemu(cli *c, char path[PATH_MAX])
+{
+    const char *chosen = getenv("SBCKPT_QEMU");
+    if (!chosen || !*chosen)
+        return cli_program_find(c, "qemu-system-x86_64", path);
+    snprintf(path, PATH_MAX, "%s", chosen);
+    return 0;
+}
+
+static int plan_carry_out(cli *c, const request *r, restore_plan *plan, restore_qemu *qemu)
+{
+    char program[PATH_MAX];
+    CLI_TRY(find_qemu(c, program));
+    plan_draw(c, r, plan);
+    /* Last, since it may wait long, and whatever else is wrong should be told at once. */
+    if (plan->error.code == 0)
+        find_end(r, plan);
+    if (plan->error.code == 0 && !plan->dry_run)
+        restore_qemu_start(plan, program, qemu);
+
+    json_auto_t *command = plan->dry_run ? restore_qemu_command(plan, program, -1) : NULL;
+    if (plan->error.code != 0)
+        return cli_fail(c, plan->error.code, "%s", plan->error.message);
+    return command ? print_command(c, command) : 0;
+}
+
+/* Leaves `qemu` as it is if there is nothing to run. */
+static int start(cli *c, restore_qemu *qemu)
+{
+    request r;
+    CLI_AUTO_SNAPSHOT sbckpt_snapshot *snapshot = NULL;
+    CLI_TRY(request_parse(c, &r));
+    CLI_TRY(snapshot_open(c, &r, &snapshot));
+    if (sbckpt_snapshot_get_info(snapshot)->kind != SBCKPT_CHECKPOINT)
+        return refuse_image(c, sbckpt_snapshot_get_info(snapshot));
+
+    CLI_CLEANUP(restore_plan_close) restore_plan plan;
+    restore_plan_open(&plan, snapshot, c->rest_count, c->rest);
+    return plan_carry_out(c, &r, &plan, qemu);
+}
+
+static int run(cli *c)
+{
+    /* For QEMU, and now, before there are other threads to read the environment. */
+    const char *timeout = cli_text(c, "timeout");
+    if (timeout && setenv("SBCKPT_TIMEOUT", timeout, true) != 0)
+        return cli_fail_errno(c, "cannot set SBCKPT_TIMEOUT");
+    restore_catch_signals();
+
+    restore_qemu qemu = {0};
+    CLI_TRY(start(c, &qemu));
+    if (qemu.pid == 0)
+        return 0;
+    /* QEMU has a connection of its own, so a job costs the store only one. */
+    sbckpt_store_close(c->store);
+    c->store = NULL;
+    return restore_qemu_wait(&qemu);
+}
+
+const cli_command command_restore = {
+    .name = "restore",
+    .arguments = "ID [-- QEMU-ARGS]",
+    .arguments_min = 1,
+    .arguments_max = 1,
+    .passes_rest = true,
+    .summary = "Run a guest from a checkpoint",
+    .description =
+        "Builds the checkpoint's machine and runs it in QEMU. Its serial ports and\n"
+        "network cards lead nowhere until QEMU-ARGS connect them. Exits 0 only if the\n"
+        "guest powers off or reaches --until, or if ID is the final image of a job, and\n"
+        "with 128 + the signal when signalled.",
+    .example = "cpstore restore build@42 -- -serial stdio\n"
+               "cpstore restore job@latest --series job --interval 5m",
+    .options =
+        (const cli_option[]){
+            {"wait", NULL, "wait for ID and, with --until next, for the one after it"},
+            {"until", "next|DURATION",
+             "stop at the next checkpoint, or after this much guest time"},
+            {"series", "NAME", "go on taking checkpoints, into this series"},
+            {"interval", "DURATION", "between those checkpoints (default: on request only)"},
+            {"load", "MODE", "auto, lazy, background or eager (default: auto)"},
+            {"dry-run", NULL, "print QEMU's command, and run nothing"},
+            {0},
+        },
+    .run = run,
+};
