@@ -82,12 +82,16 @@ static void nap(uint64_t duration_ns)
     nanosleep(&(struct timespec){0, (long)duration_ns}, NULL);
 }
 
-/* A vCPU that waits for a page cannot be halted. One that is loading has gaps between faults. */
+/*
+ * A vCPU that waits for a page cannot be halted. A guest that is loading fast may
+ * have no gap between its faults, but will do as long as they are being answered.
+ */
 static bool await_fault_gap(sbckpt_pager *pager)
 {
+    uint64_t waited_ns = pager->store_wait_ns;
     for (uint64_t start_ns = sb_now_ns(); sbckpt_pager_is_waiting(pager); nap(FAULT_GAP_NS / 100))
         if (sb_now_ns() - start_ns > FAULT_GAP_NS)
-            return false;
+            return pager->store_wait_ns != waited_ns;
     return true;
 }
 

@@ -102,7 +102,7 @@ typedef struct sbckpt_host {
      * until `resume`, which is called if this returns 0. It may keep a lock for
      * that long. -EAGAIN means not now, and it is soon called again; -ECANCELED is
      * as for `begin`; any other code refuses the checkpoint. The producer itself
-     * puts the pause off while sbckpt_pager_is_waiting().
+     * puts the pause off while faults wait and none is answered.
      */
     int (*pause)(void *opaque, sbckpt_save_kind kind, sbckpt_error *error);
 
