@@ -19,6 +19,7 @@
 
 #include <sbckpt/base.h>
 #include <sbckpt/disk.h>
+#include <sbckpt/doctor.h>
 #include <sbckpt/pager.h>
 #include <sbckpt/producer.h>
 #include <sbckpt/series.h>

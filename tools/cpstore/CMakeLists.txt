@@ -2,7 +2,7 @@
 if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/catalog)
   return()
 endif()
-pkg_check_modules(CPSTORE_LIBS REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(CPSTORE_LIBS REQUIRED IMPORTED_TARGET jansson libnbd)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(cpstore ${sources})

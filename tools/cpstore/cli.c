@@ -59,6 +59,13 @@ void cli_warn(void *unused, const char *message)
     cli_say("warning: %s", message);
 }
 
+void cli_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
 int cli_store_open(cli *c)
 {
     return c->store ? 0 : sbckpt_store_open(c->location, &c->store_options, &c->store, &c->error);

@@ -20,6 +20,7 @@
 
 #define CLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define CLI_CLEANUP(function) __attribute__((cleanup(function)))
+#define CLI_AUTO_CLOSE CLI_CLEANUP(cli_close)
 #define CLI_AUTO_SNAPSHOT CLI_CLEANUP(cli_snapshot_close)
 #define CLI_TRY(call)                                                                              \
     do {                                                                                           \
@@ -105,6 +106,8 @@ void cli_error_add_help(cli *c);
 /* One line on standard error, after "cpstore: ". */
 __attribute__((format(printf, 1, 2))) void cli_say(const char *format, ...);
 void cli_warn(void *unused, const char *message);
+
+void cli_close(int *fd); /* unless it is -1, which it then becomes */
 
 int cli_store_open(cli *c); /* into c->store, unless it is open */
 int cli_snapshot_open(cli *c, const char *id, sbckpt_snapshot **snapshot);

@@ -12,6 +12,9 @@ const cli_option cli_global_options[] = {
 };
 
 extern const cli_command command_init;
+extern const cli_command command_doctor;
+extern const cli_command command_import;
+extern const cli_command command_export;
 extern const cli_command command_clone;
 extern const cli_command command_commit;
 extern const cli_command command_tag;
@@ -26,8 +29,8 @@ extern const cli_command command_watch;
 
 /* In the order of --help. */
 const cli_command *const cli_commands[] = {
-    &command_init,  &command_clone,   &command_commit, &command_tag,
-    &command_diff,  &command_ls,      &command_info,   &command_resolve,
-    &command_stats, &command_restore, &command_wait,   &command_watch,
-    NULL,
+    &command_init,    &command_doctor, &command_import,  &command_export,
+    &command_clone,   &command_commit, &command_tag,     &command_diff,
+    &command_ls,      &command_info,   &command_resolve, &command_stats,
+    &command_restore, &command_wait,   &command_watch,   NULL,
 };

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "backend/health.h"
+
+#include <sys/statvfs.h>
+
+#include "backend/dir.h"
+#include "backend/rados.h"
+
+static bool is_rados(const sb_backend *backend)
+{
+    return sb_has_prefix(backend->location, "rados:");
+}
+
+int sb_backend_get_protection(sb_backend *backend, sb_area area, sb_protection *protection,
+                              sbckpt_error *error)
+{
+    *protection = (sb_protection){.size = 1, .min_size = 1};
+    if (!is_rados(backend))
+        return 0;
+    sb_rados *rados = (sb_rados *)backend;
+    protection->pool = rados->pools[area];
+    SB_TRY(sb_rados_pool_get(rados, area, "size", &protection->size, error));
+    SB_TRY(sb_rados_pool_get(rados, area, "min_size", &protection->min_size, error));
+    unsigned unused;
+    protection->is_erasure_coded =
+        sb_rados_pool_get(rados, area, "erasure_code_profile", &unused, NULL) == 0;
+    return 0;
+}
+
+typedef struct usage_query {
+    sb_rados_call call;
+    struct rados_cluster_stat_t usage;
+} usage_query;
+
+static int usage_query_run(sb_rados_call *call)
+{
+    return rados_cluster_stat(call->rados->cluster, &((usage_query *)call)->usage);
+}
+
+static int cluster_get_space(sb_rados *rados, uint64_t *total_bytes, uint64_t *free_bytes,
+                             sbckpt_error *error)
+{
+    SB_AUTO_CALL usage_query *query = calloc(1, sizeof(*query));
+    if (!query)
+        return sb_fail_memory(error);
+    query->call.run = usage_query_run;
+    int result = sb_rados_call_run(rados, &query->call);
+    if (result != 0)
+        return sb_fail(error, result == -ETIMEDOUT ? result : -EIO,
+                       "cannot ask the Ceph monitors for the free space: %s",
+                       strerrordesc_np(-result));
+    *total_bytes = query->usage.kb * SB_KIB;
+    *free_bytes = query->usage.kb_avail * SB_KIB;
+    return 0;
+}
+
+int sb_backend_get_space(sb_backend *backend, uint64_t *total_bytes, uint64_t *free_bytes,
+                         sbckpt_error *error)
+{
+    if (is_rados(backend))
+        return cluster_get_space((sb_rados *)backend, total_bytes, free_bytes, error);
+    struct statvfs space;
+    if (fstatvfs(((sb_dir *)backend)->objects, &space) < 0)
+        return sb_fail_errno(error, "cannot tell the free space of %s", backend->location);
+    *total_bytes = space.f_blocks * space.f_frsize;
+    *free_bytes = space.f_bavail * space.f_frsize;
+    return 0;
+}

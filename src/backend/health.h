@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* What protects a backend's objects, and how much room it has. For reports only. */
+#ifndef SB_BACKEND_HEALTH_H
+#define SB_BACKEND_HEALTH_H
+
+#include "backend/backend.h"
+
+typedef struct sb_protection {
+    const char *pool; /* the backend's own string; NULL for a folder */
+    bool is_erasure_coded;
+    unsigned size;     /* copies, or chunks */
+    unsigned min_size; /* with fewer, the pool stops */
+} sb_protection;
+
+int sb_backend_get_protection(sb_backend *backend, sb_area area, sb_protection *protection,
+                              sbckpt_error *error);
+
+/* Of the file system or the whole cluster. Both are 0 for a cluster with no manager. */
+int sb_backend_get_space(sb_backend *backend, uint64_t *total_bytes, uint64_t *free_bytes,
+                         sbckpt_error *error);
+
+#endif

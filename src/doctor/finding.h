@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Reporting what a check found. */
+#ifndef SB_DOCTOR_FINDING_H
+#define SB_DOCTOR_FINDING_H
+
+#include "util/error.h"
+
+typedef struct sb_doctor {
+    sbckpt_finding_fn *on_finding;
+    void *opaque;
+} sb_doctor;
+
+/* The format is the detail's. Returns what the callback does. */
+__attribute__((format(printf, 5, 6))) int sb_finding_report(const sb_doctor *doctor,
+                                                            const char *check, int code,
+                                                            const char *remedy, const char *format,
+                                                            ...);
+
+/* Takes the remedy from the message, after its semicolon, if it has one. */
+int sb_finding_report_error(const sb_doctor *doctor, const char *check, int code,
+                            const char *remedy, const sbckpt_error *cause);
+
+static inline double sb_gibibytes(uint64_t bytes)
+{
+    return (double)bytes / (double)SB_GIB;
+}
+
+#endif

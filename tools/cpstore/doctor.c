@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "output.h"
+#include "program.h"
+
+#define QEMU "qemu-system-x86_64"
+
+typedef struct report {
+    listing list;
+    int first_failure;
+} report;
+
+static int finding_print(void *opaque, const sbckpt_finding *finding)
+{
+    report *r = opaque;
+    const char *status = finding->code != 0 ? "failed" : finding->remedy ? "warning" : "ok";
+    if (r->first_failure == 0)
+        r->first_failure = finding->code;
+    if (r->list.cli->json)
+        return listing_add_json(&r->list, json_pack("{ss ss ss ss?}", "check", finding->check,
+                                                    "status", status, "detail", finding->detail,
+                                                    "remedy", finding->remedy));
+    printf("%-7s  %-11s  %s\n", status, finding->check, finding->detail);
+    if (finding->remedy)
+        printf("%22sremedy: %s\n", "", finding->remedy);
+    return output_flush(r->list.cli);
+}
+
+static int qemu_probe(cli *c, char path[PATH_MAX])
+{
+    CLI_TRY(cli_program_find(c, QEMU, path));
+    AUTO_PROGRAM_RESULT program_result ran = {0};
+    CLI_TRY(program_run(c, (const char *[]){QEMU, "-object", "help", NULL}, &ran));
+    if (ran.status != 0)
+        return cli_fail(c, -ENOEXEC, "%s does not run: %s", path, ran.complaint);
+    if (!strstr(ran.output, " sbckpt\n"))
+        return cli_fail(c, -ENOEXEC, "%s was built without sbckpt", path);
+    return 0;
+}
+
+static int qemu_check(report *r)
+{
+    cli *c = r->list.cli;
+    char path[PATH_MAX];
+    sbckpt_finding finding = {"qemu", qemu_probe(c, path), path};
+    if (finding.code != 0) {
+        finding.detail = c->error.message;
+        finding.remedy = "put the patched QEMU beside cpstore; in a checkout, run tools/setup";
+    }
+    return finding_print(r, &finding);
+}
+
+static int run(cli *c)
+{
+    report r = {{c}};
+    CLI_TRY(sbckpt_doctor_check_store(c->location, &c->store_options, finding_print, &r));
+    CLI_TRY(sbckpt_doctor_check_host(finding_print, &r));
+    CLI_TRY(qemu_check(&r));
+    listing_end(&r.list);
+    return sbckpt_exit_status(r.first_failure);
+}
+
+const cli_command command_doctor = {
+    .name = "doctor",
+    .summary = "Check that the store and this machine are fit for use",
+    .description =
+        "Gives a remedy for each warning and failure. Exits with the status of the first\n"
+        "failure, and 0 if there are only warnings.",
+    .example = "cpstore doctor --store rados:ckpt --id ci",
+    .run = run,
+};

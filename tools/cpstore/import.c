@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include <sys/param.h>
+
+#include "output.h"
+#include "progress.h"
+#include "source.h"
+
+#define CHUNK_BYTES ((size_t)1 << 20)
+#define DISK_PREFIX "disk/"
+
+typedef struct import_job {
+    cli *cli;
+    source source;
+    sbckpt_writer *writer;
+    sbckpt_commit *commit;
+    unsigned volume;
+    bool has_origin;
+    uint64_t size_bytes; /* of the volume, so far */
+    uint8_t *chunk;
+    progress progress;
+} import_job;
+
+static void import_free(import_job *job)
+{
+    progress_end(&job->progress);
+    sbckpt_commit_abort(job->commit);
+    sbckpt_writer_close(job->writer);
+    source_close(&job->source);
+    free(job->chunk);
+}
+
+static bool is_disk(const char *name)
+{
+    return strncmp(name, DISK_PREFIX, strlen(DISK_PREFIX)) == 0;
+}
+
+/* One byte more than a name may have, so that the library refuses one that is too long. */
+typedef char volume_name[SBCKPT_VOLUME_NAME_MAX + 2];
+
+static int name_choose(cli *c, const sbckpt_snapshot *parent, volume_name name)
+{
+    const char *chosen = cli_text(c, "volume");
+    const sbckpt_volume *only;
+    int result = chosen || !parent ? -ENOENT : cli_volume_find(c, parent, NULL, &only);
+    if (result == 0)
+        chosen = sbckpt_volume_name(only);
+    else if (result != -ENOENT)
+        return result;
+    chosen = chosen ? chosen : "disk0";
+    if (strncmp(chosen, "ram/", strlen("ram/")) == 0)
+        return cli_fail_usage(c, "%s is not a disk, and only disks can be imported", chosen);
+    snprintf(name, sizeof(volume_name), "%s%s", is_disk(chosen) ? "" : DISK_PREFIX, chosen);
+    return 0;
+}
+
+/* The series' other disks stay as they are. */
+static int volumes_add(import_job *job)
+{
+    cli *c = job->cli;
+    const sbckpt_snapshot *parent = sbckpt_writer_get_parent(job->writer);
+    volume_name name;
+    CLI_TRY(name_choose(c, parent, name));
+    sbckpt_volume_spec spec =
+        SBCKPT_INIT(sbckpt_volume_spec, .name = name, .size_bytes = job->source.size_bytes);
+    const sbckpt_volume *old;
+    for (size_t i = 0; parent && (old = sbckpt_snapshot_volume_at(parent, i)); i++) {
+        sbckpt_volume_spec kept = SBCKPT_INIT(sbckpt_volume_spec, .name = sbckpt_volume_name(old),
+                                              .size_bytes = sbckpt_volume_size(old),
+                                              .start = SBCKPT_START_ORIGIN, .origin = old);
+        unsigned unused;
+        if (strcmp(kept.name, name) == 0)
+            spec = kept;
+        else if (is_disk(kept.name))
+            CLI_TRY(sbckpt_commit_add_volume(job->commit, &kept, &unused, &c->error));
+    }
+    if (!job->source.is_stream)
+        spec.size_bytes = job->source.size_bytes;
+    spec.compare = job->has_origin = spec.origin != NULL;
+    job->size_bytes = spec.size_bytes;
+    return sbckpt_commit_add_volume(job->commit, &spec, &job->volume, &c->error);
+}
+
+static int chunk_write(import_job *job, uint64_t offset, size_t length)
+{
+    cli *c = job->cli;
+    CLI_TRY(cli_check_signal(c));
+    progress_update(&job->progress, offset);
+    return sbckpt_commit_write(job->commit, job->volume, offset, job->chunk, length, &c->error);
+}
+
+static int file_copy(import_job *job)
+{
+    for (uint64_t offset = 0; offset < job->size_bytes;) {
+        uint64_t start, end;
+        CLI_TRY(source_find_data(&job->source, offset, &start, &end));
+        if (start < job->size_bytes)
+            start -= start % SBCKPT_PAGE_BYTES;
+        end = MIN(roundup(end, SBCKPT_PAGE_BYTES), job->size_bytes);
+        if (job->has_origin && start > offset)
+            CLI_TRY(sbckpt_commit_zero(job->commit, job->volume, offset, start - offset,
+                                       &job->cli->error));
+        for (offset = start; offset < end;) {
+            size_t got;
+            CLI_TRY(source_read(&job->source, offset, job->chunk, MIN(end - offset, CHUNK_BYTES),
+                                &got));
+            CLI_TRY(chunk_write(job, offset, got));
+            offset += got;
+        }
+    }
+    return 0;
+}
+
+static int stream_copy(import_job *job)
+{
+    for (uint64_t offset = 0;;) {
+        size_t got;
+        CLI_TRY(source_read(&job->source, offset, job->chunk, CHUNK_BYTES, &got));
+        bool is_last = got < CHUNK_BYTES;
+        if (is_last || offset + got > job->size_bytes) {
+            job->size_bytes = offset + got;
+            CLI_TRY(
+                sbckpt_commit_resize(job->commit, job->volume, job->size_bytes, &job->cli->error));
+        }
+        if (got > 0)
+            CLI_TRY(chunk_write(job, offset, got));
+        if (is_last)
+            return 0;
+        offset += got;
+    }
+}
+
+static int writer_open(import_job *job, const char *series)
+{
+    cli *c = job->cli;
+    sbckpt_writer_options options = SBCKPT_INIT(sbckpt_writer_options, .no_deltas = true);
+    const char *codec = cli_text(c, "codec");
+    if (codec && strcmp(codec, "zstd") == 0)
+        options.codec = SBCKPT_CODEC_ZSTD;
+    else if (codec && strcmp(codec, "lz4") != 0)
+        return cli_fail(c, -EINVAL, "--codec: \"%s\" is neither lz4 nor zstd", codec);
+    CLI_TRY(cli_store_open(c));
+    return sbckpt_writer_open(c->store, series, &options, &job->writer, &c->error);
+}
+
+static int run(cli *c)
+{
+    CLI_TRY(sbckpt_series_name_check(c->arguments[1], &c->error));
+    CLI_CLEANUP(import_free) import_job job = {c, .chunk = malloc(CHUNK_BYTES)};
+    CLI_TRY(source_open(c, c->arguments[0], &job.source));
+    if (!job.chunk)
+        return cli_fail(c, -ENOMEM, "out of memory");
+    job.progress = (progress){"importing", job.source.size_bytes};
+    CLI_TRY(writer_open(&job, c->arguments[1]));
+    cli_catch_signals();
+    CLI_TRY(sbckpt_commit_begin(job.writer, &job.commit, &c->error));
+    CLI_TRY(volumes_add(&job));
+    CLI_TRY(job.source.is_stream ? stream_copy(&job) : file_copy(&job));
+    /* Ctrl-C also ends whatever fills the pipe, which then looks like the end of the disk. */
+    CLI_TRY(cli_check_signal(c));
+    if (job.size_bytes == 0)
+        return cli_fail(c, -EIO, "%s is empty", job.source.name);
+
+    char id[SBCKPT_ID_BYTES];
+    int result = sbckpt_commit_finish(job.commit, &SBCKPT_INIT(sbckpt_commit_info), id, &c->error);
+    job.commit = NULL;
+    progress_end(&job.progress);
+    return result != 0 ? result : output_id(c, id);
+}
+
+const cli_command command_import = {
+    .name = "import",
+    .arguments = "SOURCE SERIES",
+    .arguments_min = 2,
+    .arguments_max = 2,
+    .summary = "Store a disk image as the next snapshot of a series",
+    .description =
+        "SOURCE is a file, a block device, or - for standard input. Holes and zeros take\n"
+        "no space, and in a series that exists only the difference does. Prints the id.",
+    .example = "cpstore import debian.qcow2 debian\nxzcat disk.raw.xz | cpstore import - debian",
+    .options =
+        (const cli_option[]){
+            {"volume", "VOLUME", "the disk to add or replace (default: the only one, or disk0)"},
+            {"format", "FORMAT", "raw, qcow2, vmdk, vdi, vhd, vhdx... (default: detect it)"},
+            {"follow-backing", NULL, "also read the files that the image names"},
+            {"codec", "CODEC", "lz4, or the smaller and slower zstd (default: lz4)"},
+            {0},
+        },
+    .run = run,
+};
