@@ -71,7 +71,9 @@ def machine(**changes):
         "uuid": "11111111-2222-3333-4444-555555555555",
         "properties": {"x-oem-id": "OEM"},
         "accelerator": {"name": "kvm", "kernel-irqchip": "on"},
-        "smp": dict.fromkeys("cpus maxcpus sockets dies modules cores threads".split(), 1),
+        "smp": dict.fromkeys(
+            ["cpus", "maxcpus", "sockets", "dies", "modules", "cores", "threads"], 1
+        ),
         "cpu": {
             "model": "qemu64",
             "identity": {"model-id": "CPU", "family": 6},
