@@ -16,7 +16,7 @@
 typedef struct DeviceWalk {
     QList *devices;
     QList *globals;
-    GHashTable *bus_names;  /* BusState -> its name once its owner has an id */
+    GHashTable *bus_names;  /* BusState -> its name when it is restored */
     unsigned next_device;   /* the numbers of ids that have to be made up */
     unsigned next_netdev;
 } DeviceWalk;
