@@ -13,7 +13,7 @@ from devkit.provision.files import Tree, locked, read_tree, remove_tree, scratch
 _DEBIAN_RELEASE = "trixie"
 # Debian replaces each point release with the next, so only the series can be pinned.
 _VERSION_PREFIX = "1:10.0."
-_OVERLAY_LIST = paths.QEMU_SOURCE / ".sbckpt-overlay"
+_OVERLAY_LIST = ".sbckpt-overlay"
 
 
 def fetch() -> None:
@@ -75,7 +75,10 @@ def _patched_files() -> dict[str, bytes]:
             if (paths.QEMU_PRISTINE / name).exists():
                 write_if_changed(folder / name, (paths.QEMU_PRISTINE / name).read_bytes())
         for patch in patches:
-            run("patch", "-p1", "--force", "--no-backup-if-mismatch", "-i", patch, cwd=folder)
+            try:
+                run("patch", "-p1", "--force", "--no-backup-if-mismatch", "-i", patch, cwd=folder)
+            except DevkitError as error:
+                raise DevkitError(f"{patch.name} does not apply: {error}") from None
         return read_tree(folder)
 
 
@@ -86,7 +89,8 @@ def apply(files: Tree) -> None:
             shutil.copytree(paths.QEMU_PRISTINE, folder / "source", symlinks=True)
             (folder / "source").rename(paths.QEMU_SOURCE)
 
-    before = set(json.loads(_OVERLAY_LIST.read_text())) if _OVERLAY_LIST.exists() else set()
+    listing = paths.QEMU_SOURCE / _OVERLAY_LIST
+    before = set(json.loads(listing.read_text())) if listing.exists() else set()
     # Listed before they are written, so that an interrupted run leaves none unaccounted for.
     _record_overlay(before | files.keys())
     for name in before - files.keys():
@@ -97,7 +101,7 @@ def apply(files: Tree) -> None:
 
 
 def _record_overlay(names: set[str]) -> None:
-    write_if_changed(_OVERLAY_LIST, json.dumps(sorted(names)).encode())
+    write_if_changed(paths.QEMU_SOURCE / _OVERLAY_LIST, json.dumps(sorted(names)).encode())
 
 
 def _write(name: str, content: bytes) -> None:
