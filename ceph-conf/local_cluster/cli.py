@@ -44,7 +44,7 @@ def _parse_arguments() -> argparse.Namespace:
 
     up = command("up", "make a cluster in DIR, or start the stopped daemons of the one there")
     up.add_argument("--osds", metavar="N", type=_osd_count, help="how many OSDs (3)")
-    up.add_argument("--osd-size", metavar="SIZE", type=_osd_size, help="of each sparse file (32G)")
+    up.add_argument("--osd-size", metavar="SIZE", type=_osd_size, help="what fills an OSD (32G)")
     command("down", "stop every daemon; the data stays in DIR")
     restart = command("restart-osd", "kill one OSD, if it runs, and start it again")
     restart.add_argument("number", metavar="N", type=int)
@@ -55,7 +55,7 @@ def _up(cluster: Cluster, osds: int | None, osd_size_bytes: int | None) -> None:
     if not cluster.exists():
         cluster.create(osds or _DEFAULT_OSDS, osd_size_bytes or _DEFAULT_OSD_SIZE_BYTES)
     else:
-        size_bytes = (cluster.folder / "osd.0/block").stat().st_size
+        size_bytes = cluster.osd_size_bytes()
         if osds not in (None, len(cluster.osds)) or osd_size_bytes not in (None, size_bytes):
             raise ClusterError(
                 f"{cluster.folder} already holds a cluster, with {len(cluster.osds)} OSDs of "

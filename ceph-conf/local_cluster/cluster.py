@@ -18,6 +18,7 @@ from local_cluster.daemon import Daemon, clean_environment
 
 _TEMPLATE = Path(__file__).with_name("ceph.conf.in")
 _START_TIMEOUT_S = 120
+_HEADROOM_BYTES = 8 << 30
 _OWN_FILES = ("ceph.conf", "mon", "osd.*", "run", "log", "client.admin.keyring")
 _ADMIN_CAPS = {"mon": "allow *", "osd": "allow *", "mgr": "allow *"}
 _OSD_CAPS = {"mon": "allow profile osd", "osd": "allow *", "mgr": "allow profile osd"}
@@ -69,6 +70,9 @@ class Cluster:
 
     def exists(self) -> bool:
         return self.conf.is_file() and (self.folder / "mon/kv_backend").is_file()
+
+    def osd_size_bytes(self) -> int:
+        return (self.folder / "osd.0/block").stat().st_size - _HEADROOM_BYTES
 
     def _own_files(self) -> list[Path]:
         return [path for pattern in _OWN_FILES for path in self.folder.glob(pattern)]
@@ -126,19 +130,25 @@ class Cluster:
         _run("ceph-authtool", "--create-keyring", keyring, "--gen-key", "--name", name, *options)
         return keyring.read_text()
 
+    def _write_conf(self, fsid: str, port: int, osd_size_bytes: int) -> None:
+        file_bytes = osd_size_bytes + _HEADROOM_BYTES
+        full_ratio = min(osd_size_bytes / file_bytes, 0.95)
+        text = _TEMPLATE.read_text().format(
+            folder=self.folder,
+            fsid=fsid,
+            port=port,
+            file_bytes=file_bytes,
+            full_ratio=full_ratio,
+            nearly_full_ratio=full_ratio * 0.9,
+            write_buffer_bytes=min(osd_size_bytes // 128, 256 << 20),
+        )
+        self.conf.write_text(text)
+
     def _create_monitor(self, osd_size_bytes: int) -> None:
         fsid, port = str(uuid.uuid4()), _free_port()
         for name in ("run", "log", "mon"):
             (self.folder / name).mkdir(mode=0o700 if name == "mon" else 0o777)
-        self.conf.write_text(
-            _TEMPLATE.read_text().format(
-                folder=self.folder,
-                fsid=fsid,
-                port=port,
-                osd_size_bytes=osd_size_bytes,
-                write_buffer_bytes=min(osd_size_bytes // 128, 256 << 20),
-            )
-        )
+        self._write_conf(fsid, port, osd_size_bytes)
 
         # A new monitor adopts every key in the keyring that it is made with.
         keyring, monmap = self.folder / "run/initial.keyring", self.folder / "run/monmap"

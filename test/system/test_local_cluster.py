@@ -22,7 +22,6 @@ def test_data_survives_a_killed_osd_and_a_restart_beside_another_cluster(new_clu
     own = new_cluster("--osds", "1", "--osd-size", "256M")
     store = RadosStore(own, "system")
     store.rados("put", "kept", __file__)
-    assert (own.folder / "osd.0/block").stat().st_size == 256 << 20
 
     own.kill_osd(0)
     own.restart_osd(0)
@@ -37,6 +36,21 @@ def test_data_survives_a_killed_osd_and_a_restart_beside_another_cluster(new_clu
         own.up("--osds", "2")
     own.up()
     assert store.rados("get", "kept", "-") == Path(__file__).read_text()
+
+
+def test_a_small_osd_fills_up_and_stays_up(node, new_cluster):
+    own = new_cluster("--osds", "1", "--osd-size", "256M")
+    node.spawn("rados", "-p", "system", "bench", "200", "write", "-t", "2", env=own.env)
+    while "OSD_FULL" not in (health := own.ceph("health", "detail")):
+        assert "OSD_DOWN" not in health
+    assert RadosStore(own, "system", "").objects("benchmark_data")
+
+
+def test_an_erasure_coded_pool_works_with_the_default_profile(cluster):
+    cluster.ceph("osd", "pool", "create", "default-profile", "erasure")
+    store = RadosStore(cluster, "default-profile")
+    store.rados("put", "coded", __file__)
+    assert store.rados("get", "coded", "-") == Path(__file__).read_text()
 
 
 def test_daemons_listen_on_loopback_alone_and_want_a_key(node, cluster):
