@@ -4,10 +4,13 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "backend/dir_checksum.h"
+
 #define SCHEMA_VERSION 1
 
 /* Values can be large, so they stay out of the index. */
 static const char schema[] =
+    "PRAGMA page_size = 4096;"
     "PRAGMA synchronous = FULL;"
     "BEGIN;"
     "PRAGMA user_version = 1;"
@@ -50,6 +53,8 @@ static int fail_damaged(const sb_dir *dir, const char *cause, sbckpt_error *erro
 int sb_database_fail(const sb_database *database, int status, sbckpt_error *error)
 {
     const sb_dir *dir = database->dir;
+    if (sqlite3_extended_errcode(database->handle) == SQLITE_IOERR_DATA)
+        return fail_damaged(dir, "a page does not match its checksum", error);
     switch (status & 0xff) {
     case SQLITE_BUSY:
     case SQLITE_PROTOCOL:
@@ -90,7 +95,11 @@ int sb_database_create(sb_dir *dir, sbckpt_error *error)
         return sb_fail_memory(error);
     SB_AUTO_FREE char *path = text;
     sb_database fresh = {.dir = dir};
-    int status = sqlite3_open(path, &fresh.handle);
+    int status = sqlite3_open_v2(path, &fresh.handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
+                                 sb_checksum_vfs());
+    if (status == SQLITE_OK)
+        status = sqlite3_file_control(fresh.handle, "main", SQLITE_FCNTL_RESERVE_BYTES,
+                                      &(int){SB_DATABASE_CHECKSUM_BYTES});
     if (status == SQLITE_OK)
         status = sqlite3_exec(fresh.handle, schema, NULL, NULL, NULL);
     int result = status == SQLITE_OK ? 0 : sb_database_fail(&fresh, status, error);
@@ -118,13 +127,14 @@ static int version_note(void *opaque, int count, char **values, char **names)
 static int database_connect(sb_database *database, const char *query, long *version)
 {
     sqlite3_str *text = sqlite3_str_new(NULL);
-    sqlite3_str_appendall(text, "file://");
+    sqlite3_str_appendall(text, "file:");
     for (const char *c = database->dir->path; *c; c++)
-        sqlite3_str_appendf(text, strchr("%?#", *c) ? "%%%02x" : "%c", *c);
+        sqlite3_str_appendf(text, "%%%02x", (unsigned char)*c);
     sqlite3_str_appendf(text, "/%s%s", SB_DIR_DATABASE, query);
     char *uri = sqlite3_str_finish(text);
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX;
-    int status = uri ? sqlite3_open_v2(uri, &database->handle, flags, NULL) : SQLITE_NOMEM;
+    int status =
+        uri ? sqlite3_open_v2(uri, &database->handle, flags, sb_checksum_vfs()) : SQLITE_NOMEM;
     sqlite3_free(uri);
     SB_TRY(status);
 

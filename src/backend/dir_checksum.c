@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "backend/dir_checksum.h"
+
+#include <pthread.h>
+#include <sqlite3.h>
+#include <xxhash.h>
+
+#include "util/buffer.h"
+
+#define VFS_NAME "sbckpt"
+#define BODY_BYTES (SB_DATABASE_PAGE_BYTES - SB_DATABASE_CHECKSUM_BYTES)
+#define HEADER_BYTES 100 /* is peeked at, and checked later with the whole first page */
+
+/* Follows the system VFS's own state for a file, and takes the place of its methods. */
+typedef struct hooks {
+    sqlite3_io_methods ours;
+    const sqlite3_io_methods *real;
+} hooks;
+
+static sqlite3_vfs vfs, *system_vfs;
+
+static uint64_t checksum_of(const void *page, sqlite3_int64 offset)
+{
+    return XXH3_64bits_withSeed(page, BODY_BYTES, (uint64_t)offset);
+}
+
+static int page_read(sqlite3_file *file, void *data, int length, sqlite3_int64 offset)
+{
+    int status = ((const hooks *)file->pMethods)->real->xRead(file, data, length, offset);
+    if (length <= HEADER_BYTES || (status != SQLITE_OK && status != SQLITE_IOERR_SHORT_READ))
+        return status;
+    bool is_sound = length == SB_DATABASE_PAGE_BYTES &&
+                    sb_load_fixed((uint8_t *)data + BODY_BYTES, SB_DATABASE_CHECKSUM_BYTES) ==
+                        checksum_of(data, offset);
+    return is_sound ? status : SQLITE_IOERR_DATA;
+}
+
+static int page_write(sqlite3_file *file, const void *data, int length, sqlite3_int64 offset)
+{
+    if (length != SB_DATABASE_PAGE_BYTES)
+        return SQLITE_IOERR_DATA;
+    uint8_t page[SB_DATABASE_PAGE_BYTES];
+    memcpy(page, data, BODY_BYTES);
+    sb_store_fixed(page + BODY_BYTES, checksum_of(page, offset), SB_DATABASE_CHECKSUM_BYTES);
+    return ((const hooks *)file->pMethods)->real->xWrite(file, page, length, offset);
+}
+
+/* The log has checksums of its own. */
+static int file_open(sqlite3_vfs *unused, const char *name, sqlite3_file *file, int flags,
+                     int *granted)
+{
+    (void)unused;
+    int status = system_vfs->xOpen(system_vfs, name, file, flags, granted);
+    if (status != SQLITE_OK || !(flags & SQLITE_OPEN_MAIN_DB))
+        return status;
+    hooks *h = (hooks *)((char *)file + system_vfs->szOsFile);
+    *h = (hooks){*file->pMethods, file->pMethods};
+    h->ours.xRead = page_read;
+    h->ours.xWrite = page_write;
+    h->ours.iVersion = 2; /* the third maps pages into memory, unchecked */
+    file->pMethods = &h->ours;
+    return SQLITE_OK;
+}
+
+static void vfs_register(void)
+{
+    system_vfs = sqlite3_vfs_find("unix");
+    if (!system_vfs)
+        return;
+    vfs = *system_vfs;
+    vfs.zName = VFS_NAME;
+    vfs.szOsFile += (int)sizeof(hooks);
+    vfs.xOpen = file_open;
+    sqlite3_vfs_register(&vfs, false);
+}
+
+const char *sb_checksum_vfs(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, vfs_register);
+    return VFS_NAME;
+}
