@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Compression of one frame: a byte that names the method, the raw length, and the data. */
+#ifndef SB_PACK_CODEC_H
+#define SB_PACK_CODEC_H
+
+#include <zstd.h>
+
+#include "util/buffer.h"
+
+/* For one thread at a time. Set `codec`, and leave the rest zero. */
+typedef struct sb_compressor {
+    sbckpt_codec codec;
+    ZSTD_CCtx *zstd;
+} sb_compressor;
+
+void sb_compressor_free(sb_compressor *compressor);
+
+/* Appends to `out`. What does not shrink is stored as it is. */
+void sb_compress(sb_compressor *compressor, sb_bytes raw, sb_buffer *out);
+
+/* Fills an empty buffer from the rest of the cursor. Returns 0, -EBADMSG or -ENOMEM. */
+int sb_decompress(sb_cursor cursor, size_t raw_bytes_max, sb_buffer *raw);
+
+#endif

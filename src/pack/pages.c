@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Pages from records: whole ones at once, and deltas after a second fetch, for their bases. */
+#include "pack/shelf.h"
+
+#include "pack/delta.h"
+#include "util/error.h"
+
+/* Bounds the deltas that wait for their bases. */
+#define ROUND_PAGES 8192
+
+typedef struct waiting {
+    size_t index, offset, length;
+} waiting;
+
+typedef struct page_round {
+    sb_shelf *shelf;
+    const sb_ref *refs;
+    size_t first; /* of this round in the caller's list */
+    void (*on_page)(void *opaque, size_t index, const void *data);
+    void *opaque;
+
+    sb_buffer deltas;
+    waiting *waits;
+    sb_ref *bases;
+    size_t count, wait_capacity, base_capacity;
+} page_round;
+
+static void round_free(page_round *pages)
+{
+    sb_buffer_free(&pages->deltas);
+    free(pages->waits);
+    free(pages->bases);
+}
+
+static int record_accept(void *opaque, size_t index, const sb_record *record, sbckpt_error *error)
+{
+    page_round *pages = opaque;
+    if (record->kind == SB_RECORD_PAGE) {
+        pages->on_page(pages->opaque, pages->first + index, record->data.data);
+        return 0;
+    }
+    if (record->kind != SB_RECORD_DELTA || record->data.length == 0 ||
+        record->data.length > SB_DELTA_BYTES_MAX)
+        return sb_shelf_damage(pages->shelf, pages->refs[index], "a record is no page", error);
+
+    size_t offset = pages->deltas.length;
+    sb_buffer_put(&pages->deltas, record->data.data, record->data.length);
+    if (pages->deltas.failed || !SB_ARRAY_GROW(pages->waits, pages->wait_capacity, pages->count) ||
+        !SB_ARRAY_GROW(pages->bases, pages->base_capacity, pages->count))
+        return sb_fail_memory(error);
+    pages->waits[pages->count] = (waiting){index, offset, record->data.length};
+    pages->bases[pages->count++] = record->base;
+    return 0;
+}
+
+static int base_accept(void *opaque, size_t index, const sb_record *record, sbckpt_error *error)
+{
+    page_round *pages = opaque;
+    const waiting *delta = &pages->waits[index];
+    if (record->kind != SB_RECORD_PAGE)
+        return sb_shelf_damage(pages->shelf, pages->refs[delta->index],
+                               "the base of a delta is no whole page", error);
+
+    uint8_t page[SB_PAGE];
+    memcpy(page, record->data.data, SB_PAGE);
+    if (!sb_delta_apply((sb_bytes){pages->deltas.data + delta->offset, delta->length}, page))
+        return sb_shelf_damage(pages->shelf, pages->refs[delta->index], "a delta is malformed",
+                               error);
+    pages->on_page(pages->opaque, pages->first + delta->index, page);
+    return 0;
+}
+
+int sb_shelf_fetch_pages(sb_shelf *shelf, const sb_ref *refs, size_t count,
+                         void (*on_page)(void *opaque, size_t index, const void *data),
+                         void *opaque, sbckpt_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        if (sb_ref_is_hole(refs[i]))
+            on_page(opaque, i, NULL);
+
+    for (size_t first = 0; first < count; first += ROUND_PAGES) {
+        SB_CLEANUP(round_free) page_round pages = {shelf, refs + first, first, on_page, opaque};
+        size_t length = sb_min(ROUND_PAGES, count - first);
+        SB_TRY(sb_shelf_fetch(shelf, pages.refs, length, record_accept, &pages, error));
+        if (pages.count > 0)
+            SB_TRY(sb_shelf_fetch(shelf, pages.bases, pages.count, base_accept, &pages, error));
+    }
+    return 0;
+}

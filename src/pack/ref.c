@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "pack/ref.h"
+
+#include <stdio.h>
+
+sb_pack_name sb_pack_name_of(sb_ref ref)
+{
+    sb_pack_name name;
+    snprintf(name.text, sizeof(name.text), SB_PACK_PREFIX "%016" PRIx64 ".%08" PRIx32, ref.session,
+             ref.sequence);
+    return name;
+}
+
+void sb_ref_put(sb_buffer *buffer, sb_ref *previous, sb_ref ref)
+{
+    bool new_pack = !sb_ref_same_pack(ref, *previous);
+    bool new_session = ref.session != previous->session;
+
+    sb_buffer_put_varint(buffer, sb_zigzag((uint64_t)ref.slot - previous->slot) << 1 | new_pack);
+    if (new_pack)
+        sb_buffer_put_varint(buffer, sb_zigzag((uint64_t)ref.sequence - previous->sequence) << 1 |
+                                         new_session);
+    if (new_session)
+        sb_buffer_put_fixed(buffer, ref.session, 8);
+    *previous = ref;
+}
+
+sb_ref sb_ref_take(sb_cursor *cursor, sb_ref *previous)
+{
+    uint64_t slot_code = sb_cursor_varint(cursor);
+    uint64_t pack_code = slot_code & 1 ? sb_cursor_varint(cursor) : 0;
+    uint64_t session = pack_code & 1 ? sb_cursor_fixed(cursor, 8) : previous->session;
+    uint64_t sequence = previous->sequence + sb_unzigzag(pack_code >> 1);
+    uint64_t slot = previous->slot + sb_unzigzag(slot_code >> 1);
+
+    if (session == 0 || sequence > UINT32_MAX || slot >= SB_SLOTS_MAX)
+        cursor->failed = true;
+    *previous = (sb_ref){session, (uint32_t)sequence, (uint32_t)slot};
+    return *previous;
+}

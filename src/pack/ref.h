@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * References name a record by its place: a pack and a slot. A pack is named by
+ * the random session of the writer that made it, and a sequence number.
+ */
+#ifndef SB_PACK_REF_H
+#define SB_PACK_REF_H
+
+#include "util/buffer.h"
+
+#define SB_SLOTS_MAX 65536
+#define SB_PACK_PREFIX "pack."
+
+/* All zeros is a hole. Where one stands for a whole pack, its slot is 0. */
+typedef struct sb_ref {
+    uint64_t session;
+    uint32_t sequence;
+    uint32_t slot;
+} sb_ref;
+
+typedef struct sb_pack_name {
+    char text[32];
+} sb_pack_name;
+
+static inline bool sb_ref_is_hole(sb_ref ref)
+{
+    return ref.session == 0;
+}
+
+static inline bool sb_ref_same_pack(sb_ref a, sb_ref b)
+{
+    return a.session == b.session && a.sequence == b.sequence;
+}
+
+static inline bool sb_ref_equal(sb_ref a, sb_ref b)
+{
+    return sb_ref_same_pack(a, b) && a.slot == b.slot;
+}
+
+static inline sb_ref sb_ref_at(sb_ref pack, uint32_t slot)
+{
+    return (sb_ref){pack.session, pack.sequence, slot};
+}
+
+static inline int sb_ref_compare(sb_ref a, sb_ref b)
+{
+    if (a.session != b.session)
+        return sb_compare(a.session, b.session);
+    return a.sequence != b.sequence ? sb_compare(a.sequence, b.sequence)
+                                    : sb_compare(a.slot, b.slot);
+}
+
+/* For hash tables: the high bits are well mixed. */
+static inline uint64_t sb_ref_mix(sb_ref ref)
+{
+    return (ref.session + ((uint64_t)ref.sequence << 20) + ref.slot) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+sb_pack_name sb_pack_name_of(sb_ref ref);
+
+/* A stream of references, none a hole, each coded as its difference from `previous`. */
+void sb_ref_put(sb_buffer *buffer, sb_ref *previous, sb_ref ref);
+sb_ref sb_ref_take(sb_cursor *cursor, sb_ref *previous);
+
+#endif

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* A set of references, as one bitmap of slots for each pack. All zeros is an empty set. */
+#ifndef SB_PACK_REFSET_H
+#define SB_PACK_REFSET_H
+
+#include "pack/ref.h"
+
+typedef struct sb_slots {
+    sb_ref pack; /* a hole in a bucket that is not in use */
+    uint64_t *words;
+    uint32_t word_count;
+} sb_slots;
+
+typedef struct sb_refset {
+    sb_slots *buckets;
+    size_t bucket_count, pack_count;
+} sb_refset;
+
+void sb_refset_free(sb_refset *set);
+
+/* Returns 1 if the reference is new, 0 if it was there, or -ENOMEM. */
+int sb_refset_add(sb_refset *set, sb_ref ref);
+
+/* The slots of one pack, until the next addition; or NULL. */
+const sb_slots *sb_refset_slots(const sb_refset *set, sb_ref pack);
+
+static inline bool sb_slots_has(const sb_slots *slots, uint32_t slot)
+{
+    return slots && slot / 64 < slots->word_count && (slots->words[slot / 64] >> (slot % 64) & 1);
+}
+
+static inline bool sb_refset_has(const sb_refset *set, sb_ref ref)
+{
+    return sb_slots_has(sb_refset_slots(set, ref), ref.slot);
+}
+
+/* The set's `pack_count` packs, in an array for the caller to free; or NULL. */
+sb_ref *sb_refset_packs(const sb_refset *set);
+
+#endif

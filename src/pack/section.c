@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "pack/pack.h"
+
+void sb_section_flush(sb_section *section)
+{
+    section->failed |= section->raw.failed;
+    if (section->raw.length == 0 || section->failed)
+        return;
+    if (!SB_ARRAY_GROW(section->places, section->place_capacity, section->place_count)) {
+        section->failed = true;
+        return;
+    }
+
+    size_t offset = section->stored.length;
+    sb_frame_seal(section->identity, section->compressor, sb_buffer_bytes(&section->raw),
+                  &section->stored);
+    section->places[section->place_count++] = (sb_frame_place){
+        section->identity.ref.slot, (uint32_t)offset, (uint32_t)(section->stored.length - offset)};
+    section->raw.length = section->raw_data_bytes = 0;
+    section->failed |= section->stored.failed;
+}
+
+void sb_section_add(sb_section *section, const sb_record *record, sb_hash hash)
+{
+    /* Headings are not counted, so that a frame holds 16 pages; tiny records meet the other test.
+     */
+    if (section->raw_data_bytes + record->data.length > SB_FRAME_BYTES ||
+        section->raw.length > 2 * SB_FRAME_BYTES)
+        sb_section_flush(section);
+    if (!SB_ARRAY_GROW(section->entries, section->entry_capacity, section->entry_count))
+        section->failed = true;
+    if (section->failed)
+        return;
+
+    if (section->raw.length == 0) {
+        section->identity.ref.slot = record->slot;
+        section->heading = sb_heading_start(section->identity.ref);
+    }
+    sb_frame_put(&section->raw, &section->heading, record);
+    section->raw_data_bytes += record->data.length;
+
+    sb_index_entry entry = {.slot = record->slot, .kind = record->kind, .hash = hash};
+    if (record->kind == SB_RECORD_DELTA)
+        entry.base = record->base;
+    section->entries[section->entry_count++] = entry;
+}
+
+void sb_section_free(sb_section *section)
+{
+    while (section) {
+        sb_section *next = section->next;
+        sb_buffer_free(&section->raw);
+        sb_buffer_free(&section->stored);
+        free(section->places);
+        free(section->entries);
+        free(section);
+        section = next;
+    }
+}

@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "tree/node.h"
+
+#include "util/error.h"
+
+typedef struct load {
+    sb_shelf *shelf;
+    const sb_ref *refs;
+    const sb_node *last; /* held */
+} load;
+
+static int node_accept(void *opaque, size_t index, const sb_record *record, sbckpt_error *error)
+{
+    load *nodes = opaque;
+    sb_ref ref = nodes->refs[index];
+    SB_AUTO_ITEM sb_node *node = sb_item_new(sizeof(*node), NULL);
+    if (!node)
+        return sb_fail_memory(error);
+
+    int code = record->kind == SB_RECORD_NODE ? sb_node_parse(record->data, node) : -EBADMSG;
+    if (code == -ENOTSUP)
+        return sb_fail(error, code, "%s has a tree node in format %u; upgrade sbckpt",
+                       sb_pack_name_of(ref).text, record->data.data[0]);
+    if (code != 0)
+        return sb_shelf_damage(nodes->shelf, ref, "a record is no tree node", error);
+
+    sb_memo_put(nodes->shelf->nodes, (sb_memo_key){ref}, node, sizeof(*node));
+    sb_item_drop(nodes->last);
+    nodes->last = SB_STEAL(node);
+    return 0;
+}
+
+int sb_node_get(sb_shelf *shelf, sb_ref ref, unsigned level, const sb_node **node,
+                sbckpt_error *error)
+{
+    load one = {shelf, &ref, sb_memo_get(shelf->nodes, (sb_memo_key){ref})};
+    if (!one.last)
+        SB_TRY(sb_shelf_fetch(shelf, &ref, 1, node_accept, &one, error));
+    if (!one.last || one.last->level != level) {
+        sb_item_drop(one.last);
+        return sb_shelf_damage(shelf, ref, "a tree node is at the wrong level", error);
+    }
+    *node = one.last;
+    return 0;
+}
+
+static int ref_order(const void *a, const void *b)
+{
+    return sb_ref_compare(*(const sb_ref *)a, *(const sb_ref *)b);
+}
+
+static size_t repeats_drop(sb_ref *refs, size_t count)
+{
+    qsort(refs, count, sizeof(*refs), ref_order);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (kept == 0 || !sb_ref_equal(refs[i], refs[kept - 1]))
+            refs[kept++] = refs[i];
+    return kept;
+}
+
+int sb_nodes_prefetch(sb_shelf *shelf, const sb_ref *refs, size_t count, sbckpt_error *error)
+{
+    SB_AUTO_FREE sb_ref *absent = NULL;
+    size_t absent_count = 0, capacity = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (sb_ref_is_hole(refs[i]) || (i > 0 && sb_ref_equal(refs[i], refs[i - 1])))
+            continue;
+        SB_AUTO_ITEM const sb_node *cached = sb_memo_get(shelf->nodes, (sb_memo_key){refs[i]});
+        if (cached)
+            continue;
+        if (!SB_ARRAY_GROW(absent, capacity, absent_count))
+            return sb_fail_memory(error);
+        absent[absent_count++] = refs[i];
+    }
+    if (absent_count == 0)
+        return 0;
+
+    load nodes = {shelf, absent};
+    int result = sb_shelf_fetch(shelf, absent, repeats_drop(absent, absent_count), node_accept,
+                                &nodes, error);
+    sb_item_drop(nodes.last);
+    return result;
+}
+
+void sb_node_remember(sb_shelf *shelf, sb_ref ref, const sb_node *node)
+{
+    SB_AUTO_ITEM sb_node *copy = sb_item_new(sizeof(*copy), NULL);
+    if (copy) {
+        *copy = *node;
+        sb_memo_put(shelf->nodes, (sb_memo_key){ref}, copy, sizeof(*copy));
+    }
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Tree nodes: 256 references each, to pages in a leaf (level 0) and to nodes above that. */
+#ifndef SB_TREE_NODE_H
+#define SB_TREE_NODE_H
+
+#include "pack/shelf.h"
+
+#define SB_NODE_FORMAT 1
+#define SB_FANOUT_BITS 8
+#define SB_FANOUT (1U << SB_FANOUT_BITS)
+
+typedef struct sb_node {
+    unsigned level;
+    sb_ref refs[SB_FANOUT];
+} sb_node;
+
+/* The pages under one reference of a node at this level. */
+static inline uint64_t sb_level_span(unsigned level)
+{
+    return UINT64_C(1) << (SB_FANOUT_BITS * level);
+}
+
+static inline unsigned sb_level_index(unsigned level, uint64_t page)
+{
+    return (page >> (SB_FANOUT_BITS * level)) % SB_FANOUT;
+}
+
+void sb_node_encode(const sb_node *node, sb_buffer *out);
+/* Returns 0, -EBADMSG, or -ENOTSUP for an unknown format. */
+int sb_node_parse(sb_bytes stored, sb_node *node);
+
+/* Gives the caller an item to drop. */
+int sb_node_get(sb_shelf *shelf, sb_ref ref, unsigned level, const sb_node **node,
+                sbckpt_error *error);
+
+/* Brings nodes into the cache with few reads. Holes and repeats are ignored. */
+int sb_nodes_prefetch(sb_shelf *shelf, const sb_ref *refs, size_t count, sbckpt_error *error);
+
+/* Caches a node that has just been written, so that its writer need not read it back. */
+void sb_node_remember(sb_shelf *shelf, sb_ref ref, const sb_node *node);
+
+#endif
