@@ -1,11 +1,16 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET liblz4 libzstd libxxhash libprotobuf-c sqlite3)
 find_library(RADOS_LIBRARY rados REQUIRED)
+find_program(PROTOC_C protoc-c REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
+add_custom_command(
+  OUTPUT format.pb-c.c format.pb-c.h
+  COMMAND ${PROTOC_C} --c_out=. -I${CMAKE_CURRENT_SOURCE_DIR}/catalog format.proto
+  DEPENDS catalog/format.proto)
 
 # Tests link the static archive, which keeps the internal symbols.
-add_library(sbckpt_internal STATIC ${sources})
+add_library(sbckpt_internal STATIC ${sources} format.pb-c.c)
 target_include_directories(sbckpt_internal PUBLIC . include)
 target_include_directories(sbckpt_internal SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(sbckpt_internal PRIVATE SB_VERSION="${PROJECT_VERSION}")

@@ -3,7 +3,7 @@
 #ifndef SB_READER_PAGES_H
 #define SB_READER_PAGES_H
 
-#include <sbckpt.h>
+#include "catalog/store.h"
 
 /*
  * `index` is into the caller's list. `data` is one page, lent for the call, or
@@ -18,9 +18,5 @@ typedef void sb_page_fn(void *opaque, size_t index, const void *data);
  */
 int sb_volume_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
                     sb_page_fn *on_page, void *opaque, sbckpt_error *error);
-
-/* Passes a line to the store's on_warning. */
-__attribute__((format(printf, 2, 3))) void sb_store_warn(sbckpt_store *store, const char *format,
-                                                         ...);
 
 #endif

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The catalog's entries for snapshots, and their tags. */
+#ifndef SB_CATALOG_ENTRY_H
+#define SB_CATALOG_ENTRY_H
+
+#include "catalog/series.h"
+
+#define SB_TAGS_MAX 256 /* on one snapshot */
+
+/* It points into itself, so it cannot be copied. All zeros is no entry. */
+typedef struct sb_entry {
+    Pb__Entry *message;
+    sb_ref manifest;
+    uint64_t series_id;
+    sbckpt_info info;
+    sbckpt_stats stats;
+    char id[SBCKPT_ID_BYTES];
+    char series[SBCKPT_NAME_MAX + 1];
+} sb_entry;
+
+#define SB_AUTO_ENTRY SB_CLEANUP(sb_entry_free)
+
+void sb_entry_free(sb_entry *entry);
+
+int sb_entry_parse(const sbckpt_store *store, const sb_series *series, const sb_pair *pair,
+                   sb_entry *entry, sbckpt_error *error);
+/* Leaves entry->message NULL if the number is not listed. */
+int sb_entry_load(sbckpt_store *store, const sb_series *series, uint64_t number, sb_entry *entry,
+                  sbckpt_error *error);
+
+/*
+ * Finds what an id names. `series` is loaded already, and is reloaded if it
+ * turns out to be stale. Leaves entry->message NULL if there is no such thing.
+ */
+int sb_entry_look(sbckpt_store *store, const sb_id *id, sb_series *series, sb_entry *entry,
+                  sbckpt_error *error);
+/* Fails with -ENOENT, saying why sb_entry_look() found nothing. */
+int sb_entry_unknown(const sbckpt_store *store, const sb_id *id, const sb_series *series,
+                     sbckpt_error *error);
+/* Both of those, from an id as users write it. */
+int sb_entry_find(sbckpt_store *store, const char *id, sb_entry *entry, sbckpt_error *error);
+
+/* Whether `id` (SERIES@N) is listed now, with this manifest. */
+int sb_entry_is_listed(sbckpt_store *store, const char *id, sb_ref manifest, bool *listed,
+                       sbckpt_error *error);
+
+/* Streams the entries with numbers above `after`, up to `limit` (0: all) of them. */
+typedef int sb_entry_fn(void *opaque, const sb_entry *entry);
+int sb_entries_scan(sbckpt_store *store, const sb_series *series, uint64_t after, size_t limit,
+                    sb_entry_fn *on_entry, void *opaque, sbckpt_error *error);
+
+/* Part of a change to the series: lists a new snapshot. Its tag, if any, is taken from any other. */
+int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
+                 sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
+                 sbckpt_error *error);
+
+/* Sets `*number` to 0 if the series does not have the tag. */
+int sb_tag_load(sbckpt_store *store, const sb_series *series, const char *tag, uint64_t *number,
+                sbckpt_error *error);
+/* Part of a change: takes the tag off the entry that has it, and points it at `number`, or 0. */
+int sb_tag_move(sbckpt_store *store, const sb_series *series, sb_edit *edit, const char *tag,
+                uint64_t number, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Following a series as its writer changes it: by polling, which a notification hastens. */
+#ifndef SB_CATALOG_FOLLOW_H
+#define SB_CATALOG_FOLLOW_H
+
+#include "catalog/entry.h"
+
+/* It must not move once it has slept. */
+typedef struct sb_follower {
+    sbckpt_store *store;
+    sb_series series;
+    bool writer_is_dead;
+    sb_vigil vigil;
+    sb_bell bell;
+    sb_watch *watch;
+    bool has_tried_watch;
+} sb_follower;
+
+#define SB_AUTO_FOLLOWER SB_CLEANUP(sb_follower_stop)
+
+/* Reads the record of a series, which need not exist, into a zeroed follower. */
+int sb_follower_start(sb_follower *follower, sbckpt_store *store, const char *series,
+                      sbckpt_error *error);
+/* Sleeps until the series may have changed, or at most for `limit_ns`, and reads it again. */
+int sb_follower_next(sb_follower *follower, uint64_t limit_ns, sbckpt_error *error);
+void sb_follower_stop(sb_follower *follower);
+
+#endif

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Who holds a lease, and whether they live. That is judged by watching their
+ * heartbeat against the watcher's own monotonic clock, so that no two clocks
+ * are compared. A wrong verdict costs the holder its lease, and never data.
+ */
+#ifndef SB_CATALOG_HOLDER_H
+#define SB_CATALOG_HOLDER_H
+
+#include "catalog/table.h"
+
+/* A holder renews this many times within its lease's duration. */
+#define SB_BEATS 10
+
+/* As the message Holder. An `id` of 0 is nobody. */
+typedef struct sb_holder {
+    uint64_t id;
+    char name[160];
+    uint64_t pid_space, start_ticks;
+    uint32_t pid;
+    uint64_t beat, duration_ns;
+    int64_t beat_time_ns;
+} sb_holder;
+
+/* This process, with a new id. */
+sb_holder sb_holder_new(uint64_t duration_ns);
+void sb_holder_beat(sb_holder *holder);
+
+/* Returns `storage`, which points into `holder`; or NULL for nobody. */
+Pb__Holder *sb_holder_to_message(const sb_holder *holder, Pb__Holder *storage);
+sb_holder sb_holder_from_message(const Pb__Holder *message);
+
+typedef enum sb_life {
+    SB_LIFE_UNKNOWN, /* look again in a moment */
+    SB_LIFE_ALIVE,   /* there has been a beat since the last look */
+    SB_LIFE_DEAD,
+} sb_life;
+
+/* One watcher's memory of one holder. It starts out zeroed. */
+typedef struct sb_vigil {
+    uint64_t id, beat, looked_ns, silent_ns;
+} sb_vigil;
+
+/* Call it with a freshly read holder, several times within each beat. */
+sb_life sb_vigil_look(sb_vigil *vigil, const sb_holder *holder);
+
+/* How long to sleep between looks. */
+uint64_t sb_vigil_period_ns(const sb_holder *holder);
+
+#endif

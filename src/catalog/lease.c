@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "catalog/lease.h"
+
+/* These last longer than a writer's claim: nobody is waiting to take them over. */
+#define DURATION_FACTOR 3
+
+struct sb_lease {
+    sbckpt_store *store;
+    sb_ticker ticker;
+    sb_lapse_fn *on_lapse;
+    void *opaque;
+
+    pthread_mutex_t lock; /* held across the store's operations */
+    bool held;
+    sb_holder holder;
+    sb_buffer stored; /* the value that the store is believed to have */
+    sb_root *roots;
+    size_t root_count;
+    sb_lease_writer writer;
+};
+
+typedef enum step {
+    STEP_WIDEN, /* or create, or renew */
+    STEP_NARROW,
+    STEP_REMOVE,
+    STEP_MARK_RELEASED,
+} step;
+
+static sb_key lease_key(const sb_lease *lease)
+{
+    return sb_key_format(SB_LEASE_PREFIX "%016" PRIx64, lease->holder.id);
+}
+
+static sb_lease_terms terms_of(const sb_lease *lease)
+{
+    return (sb_lease_terms){lease->roots, lease->root_count, lease->writer};
+}
+
+typedef struct root_message {
+    Pb__Root root;
+    Pb__Ref manifest;
+} root_message;
+
+static sb_bytes lease_put(const sb_lease *lease, const sb_lease_terms *terms, bool released,
+                          sb_edit *edit)
+{
+    SB_AUTO_FREE root_message *storage = calloc(terms->root_count + 1, sizeof(*storage));
+    SB_AUTO_FREE Pb__Root **roots = calloc(terms->root_count + 1, sizeof(void *));
+    if (!storage || !roots) {
+        edit->failed = true;
+        return (sb_bytes){0};
+    }
+    for (size_t i = 0; i < terms->root_count; i++) {
+        roots[i] = &storage[i].root;
+        pb__root__init(roots[i]);
+        roots[i]->manifest = sb_ref_to_message(terms->roots[i].manifest, &storage[i].manifest);
+        roots[i]->id = (char *)terms->roots[i].id;
+    }
+
+    Pb__Holder holder;
+    Pb__Lease message = PB__LEASE__INIT;
+    message.holder = sb_holder_to_message(&lease->holder, &holder);
+    message.roots = roots;
+    message.n_roots = terms->root_count;
+    message.released = released;
+    message.session = terms->writer.session;
+    message.first_sequence = terms->writer.first_sequence;
+    message.series = (char *)(terms->writer.series ? terms->writer.series : "");
+    message.writer = terms->writer.claim_id;
+    return sb_edit_set(edit, lease_key(lease).text, &message.base);
+}
+
+static int step_apply(sb_lease *lease, const sb_lease_terms *terms, step kind, sbckpt_error *error)
+{
+    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
+    sb_holder_beat(&lease->holder);
+    sb_edit_guard(&edit, lease_key(lease).text, sb_buffer_bytes(&lease->stored));
+    if (kind == STEP_NARROW || kind == STEP_REMOVE)
+        sb_edit_guard(&edit, SB_COLLECTOR_KEY, (sb_bytes){0});
+    sb_bytes value = kind == STEP_REMOVE
+                         ? sb_edit_set(&edit, lease_key(lease).text, NULL)
+                         : lease_put(lease, terms, kind == STEP_MARK_RELEASED, &edit);
+    SB_TRY(sb_edit_apply(lease->store, SB_LEASES_TABLE, &edit, error));
+
+    /* Without memory the guard will fail, and the value be read back. */
+    sb_buffer_free(&lease->stored);
+    sb_buffer_put(&lease->stored, value.data, value.length);
+    return 0;
+}
+
+/* Only its holder writes a lease, so another value is an earlier write that timed out. */
+static int lease_write(sb_lease *lease, const sb_lease_terms *terms, step kind, sbckpt_error *error)
+{
+    while (lease->held) {
+        int result = step_apply(lease, terms, kind, error);
+        if (result != -ECANCELED)
+            return result;
+
+        SB_AUTO_BUFFER sb_buffer found = {0};
+        SB_TRY(sb_table_get(lease->store, SB_LEASES_TABLE, lease_key(lease).text, &found, error));
+        if (found.length > 0 &&
+            sb_bytes_equal(sb_buffer_bytes(&found), sb_buffer_bytes(&lease->stored)))
+            return sb_fail(error, -EAGAIN, "a collector is reading the catalog");
+        lease->held = found.length > 0;
+        sb_buffer before = lease->stored;
+        lease->stored = found;
+        found = before;
+    }
+    return sb_fail(error, -ESTALE, "this process was silent for so long that gc ended its lease");
+}
+
+/* `terms` may point into the lease. */
+static int terms_set(sb_lease *lease, const sb_lease_terms *terms, const sb_root *extra,
+                     sbckpt_error *error)
+{
+    sb_root *roots = calloc(terms->root_count + 1, sizeof(*roots));
+    if (!roots)
+        return sb_fail_memory(error);
+    for (size_t i = 0; i < terms->root_count; i++)
+        roots[i] = terms->roots[i];
+    if (extra)
+        roots[terms->root_count] = *extra;
+    free(lease->roots);
+    lease->roots = roots;
+    lease->root_count = terms->root_count + (extra != NULL);
+    lease->writer = terms->writer;
+    return 0;
+}
+
+int sb_lease_renew(sb_lease *lease, sbckpt_error *error)
+{
+    SB_LOCKED(&lease->lock);
+    sb_lease_terms terms = terms_of(lease);
+    return lease_write(lease, &terms, STEP_WIDEN, error);
+}
+
+/* If the write fails it may still have landed, so the root stays: a renewal never narrows. */
+int sb_lease_add_root(sb_lease *lease, const sb_root *root, sbckpt_error *error)
+{
+    SB_LOCKED(&lease->lock);
+    sb_lease_terms terms = terms_of(lease);
+    SB_TRY(terms_set(lease, &terms, root, error));
+    terms = terms_of(lease);
+    return lease_write(lease, &terms, STEP_WIDEN, error);
+}
+
+int sb_lease_narrow(sb_lease *lease, const sb_lease_terms *terms, sbckpt_error *error)
+{
+    SB_LOCKED(&lease->lock);
+    SB_TRY(lease_write(lease, terms, STEP_NARROW, error));
+    return terms_set(lease, terms, NULL, error);
+}
+
+/* Each try has a new key, so that a late write can never bring a removed lease back. */
+int sb_lease_retake(sb_lease *lease, const sb_lease_terms *terms, sbckpt_error *error)
+{
+    SB_LOCKED(&lease->lock);
+    lease->held = false;
+    lease->holder = sb_holder_new(DURATION_FACTOR * lease->store->lease_ns);
+    sb_buffer_free(&lease->stored);
+    SB_TRY(terms_set(lease, terms, NULL, error));
+    SB_TRY(step_apply(lease, terms, STEP_WIDEN, error));
+    lease->held = true;
+    return 0;
+}
+
+void sb_lease_release(sb_lease *lease)
+{
+    SB_LOCKED(&lease->lock);
+    sb_lease_terms terms = terms_of(lease);
+    if (lease_write(lease, &terms, STEP_REMOVE, NULL) == -EAGAIN)
+        lease_write(lease, &terms, STEP_MARK_RELEASED, NULL);
+    lease->held = false;
+}
+
+static void lease_tick(void *opaque)
+{
+    sb_lease *lease = opaque;
+    if (sb_lease_renew(lease, NULL) == -ESTALE && lease->on_lapse)
+        lease->on_lapse(lease->opaque);
+}
+
+int sb_lease_take(sbckpt_store *store, const sb_lease_terms *terms, sb_lapse_fn *on_lapse,
+                  void *opaque, sb_lease **result, sbckpt_error *error)
+{
+    sb_lease *lease = malloc(sizeof(*lease));
+    if (!lease)
+        return sb_fail_memory(error);
+    *lease = (sb_lease){
+        .store = store, .on_lapse = on_lapse, .opaque = opaque, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *result = lease;
+
+    int code = sb_lease_retake(lease, terms, error);
+    if (code == 0)
+        code = sb_ticker_start(&lease->ticker, "sbckpt-lease", lease->holder.duration_ns / SB_BEATS,
+                               lease_tick, lease, error);
+    if (code != 0) {
+        sb_lease_release(lease);
+        sb_lease_free(SB_STEAL(*result));
+    }
+    return code;
+}
+
+void sb_lease_free(sb_lease *lease)
+{
+    if (!lease)
+        return;
+    sb_ticker_stop(&lease->ticker);
+    sb_buffer_free(&lease->stored);
+    free(lease->roots);
+    free(lease);
+}

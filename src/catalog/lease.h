@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Leases keep data from the collector. A lease names root manifests and, for a
+ * writer, its packs from some sequence number on.
+ *
+ * A collector sets SB_COLLECTOR_KEY, reads the catalog, reads the leases, and
+ * clears the key. While the key is set, leases only grow and none is removed.
+ * So whatever becomes a root during the reading is covered by a lease that the
+ * collector will see, provided that a root is added to a lease first, and only
+ * then checked to be still listed.
+ *
+ * A thread renews each lease. Any thread may call anything.
+ */
+#ifndef SB_CATALOG_LEASE_H
+#define SB_CATALOG_LEASE_H
+
+#include "catalog/holder.h"
+
+#define SB_LEASE_PREFIX "l/"
+#define SB_COLLECTOR_KEY "collector"
+
+typedef struct sb_lease sb_lease;
+
+typedef struct sb_root {
+    sb_ref manifest;
+    char id[SBCKPT_ID_BYTES]; /* SERIES@N, or just SERIES for a draft */
+} sb_root;
+
+/* What a writer adds to its lease. */
+typedef struct sb_lease_writer {
+    uint64_t session;
+    uint32_t first_sequence;
+    const char *series; /* must outlast the lease */
+    uint64_t claim_id;
+} sb_lease_writer;
+
+typedef struct sb_lease_terms {
+    const sb_root *roots;
+    size_t root_count;
+    sb_lease_writer writer; /* zeroed for a reader */
+} sb_lease_terms;
+
+/* Called on the lease's thread, at each beat for as long as the lease is gone. */
+typedef void sb_lapse_fn(void *opaque);
+
+/* `on_lapse` may be NULL. `*lease` is set before it can be called. */
+int sb_lease_take(sbckpt_store *store, const sb_lease_terms *terms, sb_lapse_fn *on_lapse,
+                  void *opaque, sb_lease **lease, sbckpt_error *error);
+
+/* These three fail with -ESTALE once a collector has removed the lease. */
+int sb_lease_renew(sb_lease *lease, sbckpt_error *error);
+int sb_lease_add_root(sb_lease *lease, const sb_root *root, sbckpt_error *error);
+/* The new terms cover nothing that the old did not. -EAGAIN while a collector is reading. */
+int sb_lease_narrow(sb_lease *lease, const sb_lease_terms *terms, sbckpt_error *error);
+
+/* Takes a new lease in place of one that is gone. */
+int sb_lease_retake(sb_lease *lease, const sb_lease_terms *terms, sbckpt_error *error);
+/* Gives the lease up, as far as the store allows. It then counts as gone. */
+void sb_lease_release(sb_lease *lease);
+/* Stops renewing. A lease that was not released is left to lapse. Accepts NULL. */
+void sb_lease_free(sb_lease *lease);
+
+#endif

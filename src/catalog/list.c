@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "catalog/list.h"
+
+typedef struct scan {
+    sbckpt_store *store;
+    sb_series_fn *on_series;
+    void *opaque;
+    sbckpt_error *error;
+} scan;
+
+static int record_accept(void *opaque, const sb_pair *pair)
+{
+    const scan *walk = opaque;
+    sb_series series;
+    SB_TRY(sb_series_parse(walk->store, pair, &series, walk->error));
+    return walk->on_series(walk->opaque, &series);
+}
+
+int sb_series_scan(sbckpt_store *store, sb_series_fn *on_series, void *opaque, sbckpt_error *error)
+{
+    scan walk = {store, on_series, opaque, error};
+    for (unsigned shard = 0; shard < SB_SHARDS; shard++)
+        SB_TRY(sb_table_scan(store, sb_shard_name(shard).text, SB_SERIES_PREFIX, "", 0,
+                             record_accept, &walk, error));
+    return 0;
+}
+
+typedef struct series_list {
+    sb_series *items;
+    size_t count, capacity;
+    sbckpt_error *error;
+} series_list;
+
+static int series_collect(void *opaque, const sb_series *series)
+{
+    series_list *list = opaque;
+    if (!sb_series_has_begun(series))
+        return 0;
+    if (!SB_ARRAY_GROW(list->items, list->capacity, list->count))
+        return sb_fail_memory(list->error);
+    list->items[list->count++] = *series;
+    return 0;
+}
+
+static int name_order(const void *a, const void *b)
+{
+    return strcmp(((const sb_series *)a)->name, ((const sb_series *)b)->name);
+}
+
+static int series_report(const sb_series *series, sbckpt_series_fn *on_series, void *opaque)
+{
+    sbckpt_series_info info = sb_series_info(series);
+    return on_series(opaque, &info);
+}
+
+int sbckpt_store_list(sbckpt_store *store, sbckpt_series_fn *on_series, void *opaque,
+                      sbckpt_error *error)
+{
+    series_list list = {.error = error};
+    int result = sb_series_scan(store, series_collect, &list, error);
+    if (list.count > 0)
+        qsort(list.items, list.count, sizeof(sb_series), name_order);
+    for (size_t i = 0; result == 0 && i < list.count; i++)
+        result = series_report(&list.items[i], on_series, opaque);
+    free(list.items);
+    return result;
+}
+
+/* A series is known from when a writer that announces its numbers has opened it. */
+static int series_find(sbckpt_store *store, const char *name, sb_series *series,
+                       sbckpt_error *error)
+{
+    SB_TRY(sb_series_load(store, name, series, error));
+    bool known = sb_series_has_begun(series) || series->reserved > 0;
+    return known ? 0 : sb_series_unknown(store, name, error);
+}
+
+int sbckpt_series_describe(sbckpt_store *store, const char *name, sbckpt_series_fn *on_series,
+                           void *opaque, sbckpt_error *error)
+{
+    sb_series series;
+    SB_TRY(series_find(store, name, &series, error));
+    return series_report(&series, on_series, opaque);
+}
+
+typedef struct listener {
+    sbckpt_info_fn *on_snapshot;
+    void *opaque;
+} listener;
+
+static int entry_report(void *opaque, const sb_entry *entry)
+{
+    const listener *caller = opaque;
+    return caller->on_snapshot(caller->opaque, &entry->info);
+}
+
+int sbckpt_series_list(sbckpt_store *store, const char *name, uint64_t after,
+                       sbckpt_info_fn *on_snapshot, void *opaque, sbckpt_error *error)
+{
+    sb_series series;
+    SB_TRY(series_find(store, name, &series, error));
+    return sb_entries_scan(store, &series, after, 0, entry_report, &(listener){on_snapshot, opaque},
+                           error);
+}
+
+int sbckpt_snapshot_describe(sbckpt_store *store, const char *id, sbckpt_info_fn *on_snapshot,
+                             void *opaque, sbckpt_error *error)
+{
+    SB_AUTO_ENTRY sb_entry entry = {0};
+    SB_TRY(sb_entry_find(store, id, &entry, error));
+    return on_snapshot(opaque, &entry.info);
+}
+
+int sbckpt_snapshot_resolve(sbckpt_store *store, const char *id, char resolved[SBCKPT_ID_BYTES],
+                            sbckpt_error *error)
+{
+    SB_AUTO_ENTRY sb_entry entry = {0};
+    SB_TRY(sb_entry_find(store, id, &entry, error));
+    memcpy(resolved, entry.id, SBCKPT_ID_BYTES);
+    return 0;
+}

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Walks over the catalog. */
+#ifndef SB_CATALOG_LIST_H
+#define SB_CATALOG_LIST_H
+
+#include "catalog/entry.h"
+
+typedef int sb_series_fn(void *opaque, const sb_series *series);
+
+/* Every record, in no useful order, also of series that have not begun. */
+int sb_series_scan(sbckpt_store *store, sb_series_fn *on_series, void *opaque, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* A manifest lists a snapshot's volumes and their trees. It is a record in a pack. */
+#ifndef SB_CATALOG_MANIFEST_H
+#define SB_CATALOG_MANIFEST_H
+
+#include "tree/tree.h"
+
+typedef struct sb_named_tree {
+    char *name;
+    sb_tree tree;
+} sb_named_tree;
+
+/* All zeros is an empty one. */
+typedef struct sb_manifest {
+    sb_named_tree *volumes; /* sorted by name */
+    size_t count, capacity;
+} sb_manifest;
+
+#define SB_AUTO_MANIFEST SB_CLEANUP(sb_manifest_free)
+
+void sb_manifest_free(sb_manifest *manifest);
+int sb_manifest_add(sb_manifest *manifest, const char *name, sb_tree tree, sbckpt_error *error);
+const sb_named_tree *sb_manifest_find(const sb_manifest *manifest, const char *name);
+
+void sb_manifest_encode(const sb_manifest *manifest, sb_buffer *out);
+/* Messages are to follow the name of what was parsed. Free the manifest either way. */
+int sb_manifest_parse(sb_bytes stored, sb_manifest *manifest, sbckpt_error *error);
+int sb_manifest_load(sb_shelf *shelf, sb_ref ref, sb_manifest *manifest, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "catalog/name.h"
+
+#include <stdio.h>
+
+#include "util/error.h"
+
+#define DIGITS "0123456789"
+#define FIRST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
+
+static int name_check(const char *what, const char *name, sbckpt_error *error)
+{
+    size_t length = strlen(name);
+    if (length > SBCKPT_NAME_MAX)
+        return sb_fail(error, -EINVAL, "the name of a %s has at most %d characters", what,
+                       SBCKPT_NAME_MAX);
+    if (strspn(name, FIRST_CHARACTERS) == 0 || strspn(name, FIRST_CHARACTERS ".+-") < length)
+        return sb_fail(error, -EINVAL,
+                       "\"%s\" cannot name a %s: start with a letter, a digit or _, and go on with "
+                       "those and . + -",
+                       name, what);
+    return 0;
+}
+
+static bool is_number(const char *text)
+{
+    return *text && text[strspn(text, DIGITS)] == '\0';
+}
+
+int sbckpt_series_name_check(const char *name, sbckpt_error *error)
+{
+    return name_check("series", name, error);
+}
+
+int sbckpt_tag_name_check(const char *name, sbckpt_error *error)
+{
+    if (is_number(name) || strcmp(name, "latest") == 0)
+        return sb_fail(error, -EINVAL, "\"%s\" cannot be a tag: a tag is neither a number nor latest",
+                       name);
+    return name_check("tag", name, error);
+}
+
+int sb_id_parse(const char *text, sb_id *id, sbckpt_error *error)
+{
+    *id = (sb_id){0};
+    const char *at = strchr(text, '@');
+    if (!at || at == text || !at[1])
+        return sb_fail(error, -EINVAL,
+                       "\"%s\" is not a snapshot id: write SERIES@N, SERIES@latest or SERIES@TAG",
+                       text);
+
+    SB_AUTO_FREE char *series = strndup(text, (size_t)(at - text));
+    if (!series)
+        return sb_fail_memory(error);
+    SB_TRY(sbckpt_series_name_check(series, error));
+    snprintf(id->series, sizeof(id->series), "%s", series);
+
+    const char *version = at + 1;
+    if (is_number(version)) {
+        id->number = strtoull(version, NULL, 10);
+        if (id->number == 0 || id->number > INT64_MAX)
+            return sb_fail(error, -EINVAL, "\"%s\" is not a snapshot id: numbers go from 1 to 2^63 - 1",
+                           text);
+    } else if (strcmp(version, "latest") != 0) {
+        SB_TRY(sbckpt_tag_name_check(version, error));
+        snprintf(id->tag, sizeof(id->tag), "%s", version);
+    }
+    return 0;
+}
+
+void sb_id_format(char text[SBCKPT_ID_BYTES], const char *series, uint64_t number)
+{
+    snprintf(text, SBCKPT_ID_BYTES, "%s@%" PRIu64, series, number);
+}
+
+int sb_volume_name_check(const char *name, sbckpt_error *error)
+{
+    size_t length = name ? strlen(name) : 0;
+    bool valid = length > 0 && length <= SBCKPT_VOLUME_NAME_MAX && name[length - 1] != '/';
+    for (size_t i = 0; valid && i < length; i++)
+        valid = name[i] >= ' ' && name[i] <= '~';
+    if (valid)
+        return 0;
+    return sb_fail(error, -EINVAL,
+                   "\"%.40s\" cannot name a volume: use up to %d printable ASCII characters",
+                   name ? name : "", SBCKPT_VOLUME_NAME_MAX);
+}

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Names of series, tags and volumes, and snapshot ids. */
+#ifndef SB_CATALOG_NAME_H
+#define SB_CATALOG_NAME_H
+
+#include "util/base.h"
+
+/* With neither a number nor a tag, it is SERIES@latest. */
+typedef struct sb_id {
+    char series[SBCKPT_NAME_MAX + 1];
+    uint64_t number;
+    char tag[SBCKPT_NAME_MAX + 1];
+} sb_id;
+
+int sb_id_parse(const char *text, sb_id *id, sbckpt_error *error);
+void sb_id_format(char text[SBCKPT_ID_BYTES], const char *series, uint64_t number);
+
+int sb_volume_name_check(const char *name, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "catalog/request.h"
+
+#include <stdio.h>
+
+#include "catalog/follow.h"
+
+struct sb_request {
+    sb_request *next;
+    sb_bell *bell;
+    sb_key key;
+    sb_buffer stored;
+    atomic_bool answered; /* publishes what follows */
+    char id[SBCKPT_ID_BYTES];
+    sbckpt_error failure;
+};
+
+void sb_request_answer(sb_request *request, const char *id, const sbckpt_error *failure)
+{
+    sb_bell *bell = request->bell;
+    if (failure)
+        request->failure = *failure;
+    else
+        snprintf(request->id, sizeof(request->id), "%s", id);
+    request->answered = true;
+    sb_bell_ring(bell);
+}
+
+void sb_inbox_init(sb_inbox *inbox, sb_bell *bell, bool patient)
+{
+    *inbox = (sb_inbox){.bell = bell, .patient = patient, .handler_lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+void sb_inbox_add(sb_inbox *inbox, sb_handler *handler)
+{
+    SB_LOCKED(&inbox->handler_lock);
+    sb_handler **link = &inbox->handlers;
+    while (*link && !handler->preferred)
+        link = &(*link)->next;
+    handler->next = *link;
+    *link = handler;
+    sb_bell_ring(inbox->bell);
+}
+
+void sb_inbox_remove(sb_inbox *inbox, sb_handler *handler)
+{
+    SB_LOCKED(&inbox->handler_lock);
+    for (sb_handler **link = &inbox->handlers; *link; link = &(*link)->next) {
+        if (*link == handler) {
+            *link = handler->next;
+            return;
+        }
+    }
+}
+
+typedef struct serving {
+    sb_inbox *inbox;
+    sbckpt_store *store;
+    const sb_series *series;
+} serving;
+
+static void request_dispatch(const serving *job, const sb_pair *pair, bool stop)
+{
+    sb_inbox *inbox = job->inbox;
+    SB_LOCKED(&inbox->handler_lock);
+    sb_request *request = inbox->handlers || !inbox->patient ? calloc(1, sizeof(*request)) : NULL;
+    if (!request)
+        return;
+    request->next = inbox->requests;
+    request->bell = inbox->bell;
+    request->key = sb_key_format("%s", pair->key);
+    sb_buffer_put(&request->stored, pair->value.data, pair->value.length);
+    inbox->requests = request;
+
+    if (inbox->handlers) {
+        inbox->handlers->on_request(inbox->handlers->opaque, request, stop);
+        return;
+    }
+    sbckpt_error refusal;
+    sb_error_set(&refusal, -EBUSY, "%s is in use by %s, which takes no snapshots on request",
+                 job->series->name, job->series->writer.name);
+    sb_request_answer(request, NULL, &refusal);
+}
+
+static int pair_accept(void *opaque, const sb_pair *pair)
+{
+    const serving *job = opaque;
+    for (const sb_request *known = job->inbox->requests; known; known = known->next)
+        if (strcmp(known->key.text, pair->key) == 0)
+            return 0;
+
+    SB_AUTO_MESSAGE Pb__Request *message = NULL;
+    if (sb_value_open(job->store, job->series->shard.text, pair, &pb__request__descriptor, &message,
+                      NULL) == 0 &&
+        !message->answered && message->writer == job->series->writer.id)
+        request_dispatch(job, pair, message->stop);
+    return 0;
+}
+
+/* The guard fails if the asker has given up. Returns whether the request is done with. */
+static bool answer_send(sbckpt_store *store, const sb_series *series, sb_request *request)
+{
+    Pb__Request message = PB__REQUEST__INIT;
+    message.answered = true;
+    message.id = request->id;
+    message.error_number = (uint32_t)-request->failure.code;
+    message.error_message = request->failure.message;
+
+    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
+    sb_edit_guard(&edit, request->key.text, sb_buffer_bytes(&request->stored));
+    sb_edit_set(&edit, request->key.text, &message.base);
+    int result = sb_edit_apply(store, series->shard.text, &edit, NULL);
+    if (result == 0)
+        sb_series_notify(store, series);
+    return result == 0 || result == -ECANCELED;
+}
+
+static void answers_send(sb_inbox *inbox, sbckpt_store *store, const sb_series *series, bool last)
+{
+    for (sb_request **link = &inbox->requests; *link;) {
+        sb_request *request = *link;
+        if ((request->answered && answer_send(store, series, request)) || last) {
+            *link = request->next;
+            sb_buffer_free(&request->stored);
+            free(request);
+        } else {
+            link = &request->next;
+        }
+    }
+}
+
+void sb_inbox_serve(sb_inbox *inbox, sbckpt_store *store, const sb_series *series)
+{
+    sb_table_scan(store, series->shard.text, sb_series_prefix(series, SB_KEY_REQUEST).text, "", 0,
+                  pair_accept, &(serving){inbox, store, series}, NULL);
+    answers_send(inbox, store, series, false);
+}
+
+void sb_inbox_close(sb_inbox *inbox, sbckpt_store *store, const sb_series *series)
+{
+    answers_send(inbox, store, series, true);
+}
+
+/* NULL withdraws the request. */
+static int request_write(const sb_follower *follower, const char *key, const Pb__Request *message,
+                         sbckpt_error *error)
+{
+    SB_AUTO_EDIT sb_edit edit = {.frees_space = !message};
+    sb_edit_set(&edit, key, message ? &message->base : NULL);
+    return sb_edit_apply(follower->store, follower->series.shard.text, &edit, error);
+}
+
+static int answer_accept(const Pb__Request *answer, char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    if (answer->error_number != 0)
+        return sb_fail(error, answer->error_number < 4096 ? -(int)answer->error_number : -EIO, "%s",
+                       answer->error_message);
+    snprintf(id, SBCKPT_ID_BYTES, "%s", answer->id);
+    return 0;
+}
+
+/* However long the snapshot takes, the wait lasts as long as the writer shows signs of life. */
+static int answer_await(sb_follower *follower, const char *key, char id[SBCKPT_ID_BYTES],
+                        sbckpt_error *error)
+{
+    const sb_series *series = &follower->series;
+    const sb_holder asked = series->writer;
+    for (;;) {
+        SB_AUTO_MESSAGE Pb__Request *answer = NULL;
+        SB_TRY(sb_follower_next(follower, UINT64_MAX, error));
+        SB_TRY(sb_table_get_message(follower->store, series->shard.text, key,
+                                    &pb__request__descriptor, &answer, error));
+        if (answer && answer->answered)
+            return answer_accept(answer, id, error);
+        if (!answer || series->writer.id != asked.id || follower->writer_is_dead)
+            return sb_fail(error, -ESRCH, "the writer of %s (%s) is gone, and took no snapshot",
+                           series->name, asked.name);
+    }
+}
+
+int sbckpt_series_request(sbckpt_store *store, const char *name, bool stop,
+                          char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    SB_AUTO_FOLLOWER sb_follower follower = {0};
+    const sb_series *series = &follower.series;
+    SB_TRY(sb_follower_start(&follower, store, name, error));
+    if (series->writer.id == 0 && !sb_series_has_begun(series))
+        return sb_series_unknown(store, name, error);
+    if (series->writer.id == 0)
+        return sb_fail(error, -ESRCH, "%s has no running writer to ask for a snapshot", name);
+
+    Pb__Request message = PB__REQUEST__INIT;
+    message.writer = series->writer.id;
+    message.stop = stop;
+    sb_key key = sb_series_key(series, SB_KEY_REQUEST, sb_random_id());
+    SB_TRY(request_write(&follower, key.text, &message, error));
+    sb_series_notify(store, series);
+
+    char announced[SBCKPT_ID_BYTES];
+    int result = answer_await(&follower, key.text, announced, error);
+    if (result != -ETIMEDOUT)
+        request_write(&follower, key.text, NULL, NULL);
+    SB_TRY(result);
+    result = sbckpt_snapshot_wait(store, announced, 0, id, error);
+    if (result == -ENOENT)
+        return sb_fail(error, -EIO, "%s was taken, but failed; its writer's log says why", announced);
+    return result;
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * "Take a snapshot now", from any node to a series' writer. A request is a key
+ * in the catalog; the writer answers in the same key, and the asker removes it.
+ */
+#ifndef SB_CATALOG_REQUEST_H
+#define SB_CATALOG_REQUEST_H
+
+#include "catalog/series.h"
+
+/*
+ * The handler runs on the thread of the series' claim and must not block. It
+ * has each request answered exactly once, before its writer is closed.
+ */
+typedef struct sb_request sb_request;
+typedef void sb_request_fn(void *opaque, sb_request *request, bool stop);
+
+/*
+ * Gives the id of a snapshot that is stable or announced, or else a failure.
+ * Any thread; never waits.
+ */
+void sb_request_answer(sb_request *request, const char *id, const sbckpt_error *failure);
+
+/* The writer's side. */
+typedef struct sb_inbox {
+    sb_bell *bell; /* of the thread that serves it */
+    bool patient;  /* a handler may yet come, so requests without one are left waiting */
+
+    pthread_mutex_t handler_lock; /* held while a handler runs */
+    struct sb_handler *handlers;
+
+    sb_request *requests; /* the serving thread's */
+} sb_inbox;
+
+typedef struct sb_handler {
+    struct sb_handler *next;
+    sb_request_fn *on_request;
+    void *opaque;
+    bool preferred;
+} sb_handler;
+
+void sb_inbox_init(sb_inbox *inbox, sb_bell *bell, bool patient);
+/* Any thread. `handler` stays the caller's. Removing one that is not there does nothing. */
+void sb_inbox_add(sb_inbox *inbox, sb_handler *handler);
+void sb_inbox_remove(sb_inbox *inbox, sb_handler *handler);
+
+/* Hands new requests to a handler and sends the answers that are ready. It retries next time. */
+void sb_inbox_serve(sb_inbox *inbox, sbckpt_store *store, const sb_series *series);
+/* Sends the last answers. */
+void sb_inbox_close(sb_inbox *inbox, sbckpt_store *store, const sb_series *series);
+
+#endif

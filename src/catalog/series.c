@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "catalog/series.h"
+
+#include <stdio.h>
+
+sb_key sb_series_prefix(const sb_series *series, sb_key_kind kind)
+{
+    return sb_key_format("%c/%016" PRIx64 "/", (char)kind, series->id);
+}
+
+sb_key sb_series_key(const sb_series *series, sb_key_kind kind, uint64_t number)
+{
+    return sb_key_format("%s%016" PRIx64, sb_series_prefix(series, kind).text, number);
+}
+
+uint64_t sb_key_number(const char *key)
+{
+    const char *slash = strrchr(key, '/');
+    if (!slash || strspn(slash + 1, "0123456789abcdef") != 16 || slash[17])
+        return 0;
+    return strtoull(slash + 1, NULL, 16);
+}
+
+static sb_key record_key(const char *name)
+{
+    return sb_key_format(SB_SERIES_PREFIX "%s", name);
+}
+
+static void series_init(sb_series *series, const char *name)
+{
+    *series = (sb_series){.shard = sb_shard_name((unsigned)(sb_text_hash(name) % SB_SHARDS))};
+    snprintf(series->name, sizeof(series->name), "%s", name);
+}
+
+static void stored_set(sb_series *series, sb_bytes value)
+{
+    series->stored_length = sb_min(value.length, sizeof(series->stored));
+    if (value.length > 0)
+        memcpy(series->stored, value.data, series->stored_length);
+}
+
+int sb_series_parse(const sbckpt_store *store, const sb_pair *pair, sb_series *series,
+                    sbckpt_error *error)
+{
+    const char *name = pair->key + strlen(SB_SERIES_PREFIX);
+    series_init(series, name);
+    if (pair->value.length == 0)
+        return 0;
+
+    SB_AUTO_MESSAGE Pb__Series *record = NULL;
+    SB_TRY(sb_value_open(store, series->shard.text, pair, &pb__series__descriptor, &record, error));
+    if (record->id == 0 || pair->value.length > sizeof(series->stored) ||
+        record->journal_first > record->journal_end ||
+        (record->latest | record->settled | record->reserved) > INT64_MAX ||
+        sbckpt_series_name_check(name, NULL) != 0)
+        return sb_value_invalid(store, series->shard.text, pair->key, error);
+
+    series->id = record->id;
+    series->revision = record->revision;
+    series->snapshot_count = record->snapshot_count;
+    series->latest = record->latest;
+    series->latest_checkpoint = record->latest_checkpoint;
+    series->settled = record->settled;
+    series->reserved = record->reserved;
+    series->removals = record->removals;
+    series->writer = sb_holder_from_message(record->writer);
+    series->fenced = record->fenced;
+    series->draft = sb_ref_from_message(record->draft);
+    series->journal_first = record->journal_first;
+    series->journal_end = record->journal_end;
+    stored_set(series, pair->value);
+    return 0;
+}
+
+static void record_put(sb_series *series, sb_edit *edit)
+{
+    Pb__Holder writer;
+    Pb__Ref draft;
+    Pb__Series record = PB__SERIES__INIT;
+    record.id = series->id;
+    record.revision = ++series->revision;
+    record.snapshot_count = series->snapshot_count;
+    record.latest = series->latest;
+    record.latest_checkpoint = series->latest_checkpoint;
+    record.settled = series->settled;
+    record.reserved = series->reserved;
+    record.removals = series->removals;
+    record.writer = sb_holder_to_message(&series->writer, &writer);
+    record.fenced = series->fenced;
+    record.draft = sb_ref_to_message(series->draft, &draft);
+    record.journal_first = series->journal_first;
+    record.journal_end = series->journal_end;
+    stored_set(series, sb_edit_set(edit, record_key(series->name).text, &record.base));
+}
+
+static void record_remove(const sb_series *series, sb_series *next, sb_edit *edit)
+{
+    const sb_key_kind kinds[] = {SB_KEY_ENTRY, SB_KEY_TAG, SB_KEY_JOURNAL, SB_KEY_REQUEST};
+    for (size_t i = 0; i < SB_COUNT(kinds); i++)
+        sb_edit_remove_prefix(edit, sb_series_prefix(series, kinds[i]).text);
+    sb_edit_set(edit, record_key(series->name).text, NULL);
+    series_init(next, series->name);
+}
+
+int sb_series_load(sbckpt_store *store, const char *name, sb_series *series, sbckpt_error *error)
+{
+    SB_TRY(sbckpt_series_name_check(name, error));
+    series_init(series, name);
+    return sb_series_reload(store, series, error);
+}
+
+int sb_series_reload(sbckpt_store *store, sb_series *series, sbckpt_error *error)
+{
+    sb_series fresh;
+    sb_key key = record_key(series->name);
+    SB_AUTO_BUFFER sb_buffer value = {0};
+    SB_TRY(sb_table_get(store, series->shard.text, key.text, &value, error));
+    SB_TRY(sb_series_parse(store, &(sb_pair){key.text, sb_buffer_bytes(&value)}, &fresh, error));
+    *series = fresh;
+    return 0;
+}
+
+int sb_series_unknown(const sbckpt_store *store, const char *name, sbckpt_error *error)
+{
+    return sb_fail(error, -ENOENT, "there is no series %s in %s", name, store->backend->location);
+}
+
+sbckpt_series_info sb_series_info(const sb_series *series)
+{
+    return (sbckpt_series_info){
+        .name = series->name,
+        .snapshot_count = series->snapshot_count,
+        .latest = series->latest,
+        .latest_checkpoint = series->latest_checkpoint,
+        .writer = series->writer.id ? series->writer.name : NULL,
+        .has_journal = !sb_ref_is_hole(series->draft),
+    };
+}
+
+int sb_series_change(sbckpt_store *store, sb_series *series, sb_series_change_fn *change,
+                     void *opaque, sbckpt_error *error)
+{
+    for (;;) {
+        sb_series next = *series;
+        SB_AUTO_EDIT sb_edit edit = {0};
+        SB_TRY(change(opaque, &next, &edit, error));
+        sb_edit_guard(&edit, record_key(series->name).text,
+                      (sb_bytes){series->stored, series->stored_length});
+        if (next.id != 0)
+            record_put(&next, &edit);
+        else
+            record_remove(series, &next, &edit);
+
+        int result = sb_edit_apply(store, series->shard.text, &edit, error);
+        if (result == 0)
+            *series = next;
+        if (result != -ECANCELED)
+            return result;
+        SB_TRY(sb_series_reload(store, series, error));
+    }
+}
+
+void sb_series_notify(sbckpt_store *store, const sb_series *series)
+{
+    store->backend->ops->notify(store->backend, series->shard.text);
+}

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * A series' record and its keys. They all live in one shard of the catalog, so
+ * that one guarded update changes any of them together. Every such update is
+ * guarded by the record and replaces it, which also means that an update that
+ * timed out can no longer land once a later one has.
+ */
+#ifndef SB_CATALOG_SERIES_H
+#define SB_CATALOG_SERIES_H
+
+#include "catalog/holder.h"
+#include "catalog/name.h"
+
+#define SB_SERIES_PREFIX "n/"
+
+/* The first letter of a key. The series' id follows it. */
+typedef enum sb_key_kind {
+    SB_KEY_ENTRY = 's',
+    SB_KEY_TAG = 't',
+    SB_KEY_JOURNAL = 'j',
+    SB_KEY_REQUEST = 'r',
+} sb_key_kind;
+
+/* As the message Series. An `id` of 0 is a series that does not exist. */
+typedef struct sb_series {
+    char name[SBCKPT_NAME_MAX + 1];
+    sb_table_name shard;
+    uint64_t id, revision;
+    uint64_t snapshot_count, latest, latest_checkpoint;
+    uint64_t settled, reserved, removals;
+    sb_holder writer;
+    bool fenced;
+    sb_ref draft;
+    uint64_t journal_first, journal_end;
+
+    uint8_t stored[1024]; /* as it was read, for the guard */
+    size_t stored_length;
+} sb_series;
+
+sb_key sb_series_prefix(const sb_series *series, sb_key_kind kind);
+sb_key sb_series_key(const sb_series *series, sb_key_kind kind, uint64_t number);
+/* The number at the end of a key, or 0 if it has none. */
+uint64_t sb_key_number(const char *key);
+
+/* It is no failure if the series does not exist. */
+int sb_series_load(sbckpt_store *store, const char *name, sb_series *series, sbckpt_error *error);
+int sb_series_reload(sbckpt_store *store, sb_series *series, sbckpt_error *error);
+int sb_series_parse(const sbckpt_store *store, const sb_pair *pair, sb_series *series,
+                    sbckpt_error *error);
+
+/* False for a series that has a record only because a writer opened it. */
+static inline bool sb_series_has_begun(const sb_series *series)
+{
+    return series->id != 0 && (series->settled > 0 || series->latest > 0);
+}
+
+/* Fails with -ENOENT. */
+int sb_series_unknown(const sbckpt_store *store, const char *name, sbckpt_error *error);
+
+sbckpt_series_info sb_series_info(const sb_series *series);
+
+/*
+ * Changes `next`, which starts as a copy of the record, and adds other keys to
+ * `edit`. It may read the store. Setting next->id to 0 removes the series with
+ * all its keys. A return other than 0 gives up, and is returned.
+ */
+typedef int sb_series_change_fn(void *opaque, sb_series *next, sb_edit *edit, sbckpt_error *error);
+
+/* Applies a change, reloading `series` and asking again for as long as others get in first. */
+int sb_series_change(sbckpt_store *store, sb_series *series, sb_series_change_fn *change,
+                     void *opaque, sbckpt_error *error);
+
+/* Tells those who watch the series' shard to look again. */
+void sb_series_notify(sbckpt_store *store, const sb_series *series);
+
+#endif

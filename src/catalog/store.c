@@ -1,0 +1,281 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Opening and creating stores. */
+#include "catalog/table.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "util/units.h"
+
+/* Every table has the store's record under this key. The one in STORE_TABLE is written last. */
+#define STORE_KEY "store"
+#define STORE_TABLE "store"
+#define PART_COUNT (SB_SHARDS + 2)
+
+sb_table_name sb_shard_name(unsigned shard)
+{
+    sb_table_name name;
+    snprintf(name.text, sizeof(name.text), "catalog.%02u", shard % SB_SHARDS);
+    return name;
+}
+
+/* The tables other than STORE_TABLE, in the order in which they are made. */
+static sb_table_name part_name(unsigned part)
+{
+    if (part < SB_SHARDS)
+        return sb_shard_name(part);
+    return part == SB_SHARDS ? (sb_table_name){SB_LEASES_TABLE} : (sb_table_name){SB_DAMAGE_TABLE};
+}
+
+void sb_store_warn(sbckpt_store *store, const char *format, ...)
+{
+    char message[sizeof(sbckpt_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+    if (store->on_warning)
+        store->on_warning(store->opaque, message);
+}
+
+/* Leaves `*record` NULL if the table does not exist. */
+static int record_read(sbckpt_store *store, const char *table, Pb__Store **record,
+                       sbckpt_error *error)
+{
+    const char *key = STORE_KEY;
+    SB_AUTO_BUFFER sb_buffer value = {0};
+    int result = store->backend->ops->table_get(store->backend, table, &key, &value, 1, error);
+    if (result != 0)
+        return result == -ENOENT ? 0 : result;
+    return sb_value_open(store, table, &(sb_pair){key, sb_buffer_bytes(&value)},
+                         &pb__store__descriptor, record, error);
+}
+
+/* It is no failure if the table exists. */
+static int table_make(sbckpt_store *store, const char *table, const Pb__Store *record,
+                      sbckpt_error *error)
+{
+    SB_AUTO_BUFFER sb_buffer value = {0};
+    sb_value_seal(STORE_KEY, &record->base, &value);
+    if (value.failed)
+        return sb_fail_memory(error);
+    int result = store->backend->ops->table_create(
+        store->backend, table, &(sb_pair){STORE_KEY, sb_buffer_bytes(&value)}, error);
+    return result == -EEXIST ? 0 : result;
+}
+
+static int record_adopt(sbckpt_store *store, const Pb__Store *record, sbckpt_error *error)
+{
+    store->info.id = record->id;
+    if (!*record->data_pool || store->info.data_pool)
+        return 0;
+    store->info.data_pool = strdup(record->data_pool);
+    if (!store->info.data_pool)
+        return sb_fail_memory(error);
+    return store->backend->ops->set_data_pool(store->backend, record->data_pool, error);
+}
+
+/* What there is of a store that lacks STORE_TABLE. */
+typedef struct remains {
+    Pb__Store *record; /* of any table that exists */
+    sb_table_name missing;
+} remains;
+
+static void remains_free(remains *found)
+{
+    sb_message_free_pointer(&found->record);
+}
+
+static int remains_find(sbckpt_store *store, remains *found, sbckpt_error *error)
+{
+    for (unsigned part = 0; part < PART_COUNT; part++) {
+        SB_AUTO_MESSAGE Pb__Store *record = NULL;
+        SB_TRY(record_read(store, part_name(part).text, &record, error));
+        if (!record)
+            found->missing = part_name(part);
+        else if (!found->record)
+            found->record = SB_STEAL(record);
+    }
+    return 0;
+}
+
+static int pack_note(void *opaque, const char *name)
+{
+    (void)opaque, (void)name;
+    return 1;
+}
+
+/* An empty table in place of a lost one would let gc free all that the lost one named. */
+static int remains_check(sbckpt_store *store, const remains *found, sbckpt_error *error)
+{
+    SB_TRY(record_adopt(store, found->record, error));
+    int has_packs = *found->missing.text
+                        ? store->backend->ops->blob_list(store->backend, SB_AREA_DATA,
+                                                         SB_PACK_PREFIX, pack_note, NULL, error)
+                        : 0;
+    if (has_packs <= 0)
+        return has_packs;
+    return sb_fail(error, -EBADMSG,
+                   "the catalog of %s is damaged: its objects " STORE_TABLE " and %s are missing",
+                   store->backend->location, found->missing.text);
+}
+
+/* Safe to interrupt, and to run twice at once: the first table decides the store's record. */
+static int store_create(sbckpt_store *store, const remains *found, const sbckpt_layout *layout,
+                        Pb__Store **record, sbckpt_error *error)
+{
+    Pb__Store fresh = PB__STORE__INIT;
+    fresh.id = sb_random_id();
+    fresh.data_pool = (char *)(layout->data_pool ? layout->data_pool : "");
+    if (found->record)
+        SB_TRY(remains_check(store, found, error));
+
+    sb_table_name first = part_name(0);
+    SB_TRY(table_make(store, first.text, found->record ? found->record : &fresh, error));
+    SB_TRY(record_read(store, first.text, record, error));
+    if (!*record)
+        return sb_value_invalid(store, first.text, STORE_KEY, error);
+    for (unsigned part = 1; part < PART_COUNT; part++)
+        SB_TRY(table_make(store, part_name(part).text, *record, error));
+    store->info.created = true;
+    return table_make(store, STORE_TABLE, *record, error);
+}
+
+static int store_load(sbckpt_store *store, const sbckpt_layout *layout, sbckpt_error *error)
+{
+    SB_AUTO_MESSAGE Pb__Store *record = NULL;
+    SB_TRY(record_read(store, STORE_TABLE, &record, error));
+    if (record)
+        return record_adopt(store, record, error);
+
+    SB_CLEANUP(remains_free) remains found = {0};
+    SB_TRY(remains_find(store, &found, error));
+    if (!layout && found.record)
+        return sb_fail(error, -EBADMSG,
+                       "%s is incomplete: its object " STORE_TABLE
+                       " is missing; \"cpstore init\" restores it if nothing else is lost",
+                       store->backend->location);
+    if (!layout)
+        return sb_fail(error, -ENODEV, "there is no store at %s; \"cpstore init\" creates one",
+                       store->backend->location);
+    SB_TRY(store_create(store, &found, layout, &record, error));
+    return record_adopt(store, record, error);
+}
+
+static int store_setup(sbckpt_store *store, const sbckpt_layout *layout, sbckpt_error *error)
+{
+    SB_TRY(sb_setting_duration("SBCKPT_LEASE", &store->lease_ns, error));
+    SB_TRY(store_load(store, layout, error));
+    return sb_shelf_init(&store->shelf, store->backend, store->info.id, error);
+}
+
+int sb_store_attach(sb_backend *backend, const sbckpt_store_options *options,
+                    const sbckpt_layout *layout, sbckpt_store **result, sbckpt_error *error)
+{
+    sbckpt_store *store = malloc(sizeof(*store));
+    if (!store) {
+        sb_backend_close(backend);
+        return sb_fail_memory(error);
+    }
+    *store = (sbckpt_store){
+        .holders = 1,
+        .info = {.location = backend->location,
+                 .format = SB_STORE_FORMAT,
+                 .created_pool = backend->created_pool},
+        .backend = backend,
+        .lease_ns = 10 * SB_SECOND,
+        .on_warning = options->on_warning,
+        .opaque = options->opaque,
+        .claims_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    int code = store_setup(store, layout, error);
+    if (code != 0)
+        sbckpt_store_close(SB_STEAL(store));
+    *result = store;
+    return code;
+}
+
+static int location_decide(const char *given, char **location, sbckpt_error *error)
+{
+    const char *setting = getenv("SBCKPT_STORE"), *data = getenv("XDG_DATA_HOME");
+    const char *home = getenv("HOME");
+    int length;
+    if (given || (setting && *setting))
+        length = asprintf(location, "%s", given ? given : setting);
+    else if (data && *data == '/')
+        length = asprintf(location, "dir:%s/sbckpt", data);
+    else if (home && *home)
+        length = asprintf(location, "dir:%s/.local/share/sbckpt", home);
+    else
+        return sb_fail(error, -EINVAL, "no store is named, and HOME is not set; set SBCKPT_STORE");
+    if (length >= 0)
+        return 0;
+    *location = NULL;
+    return sb_fail_memory(error);
+}
+
+static int store_open(const char *location, const sbckpt_store_options *given,
+                      const sbckpt_layout *layout, sbckpt_store **store, sbckpt_error *error)
+{
+    sbckpt_store_options options;
+    SB_TRY(sb_options_load(&options, sizeof(options), given, error));
+    if (options.timeout_ns == 0) {
+        options.timeout_ns = options.default_timeout_ns ? options.default_timeout_ns : 30 * SB_SECOND;
+        SB_TRY(sb_setting_duration("SBCKPT_TIMEOUT", &options.timeout_ns, error));
+    }
+    sb_backend *backend;
+    SB_TRY(sb_backend_open(location, &options, layout, &backend, error));
+    return sb_store_attach(backend, &options, layout, store, error);
+}
+
+int sbckpt_store_open(const char *given, const sbckpt_store_options *options, sbckpt_store **store,
+                      sbckpt_error *error)
+{
+    SB_AUTO_FREE char *location = NULL;
+    SB_TRY(location_decide(given, &location, error));
+    return store_open(location, options, NULL, store, error);
+}
+
+int sbckpt_store_init(const char *given, const sbckpt_store_options *options,
+                      const sbckpt_layout *given_layout, sbckpt_store **store, sbckpt_error *error)
+{
+    sbckpt_layout layout;
+    SB_AUTO_FREE char *location = NULL;
+    SB_TRY(sb_options_load(&layout, sizeof(layout), given_layout, error));
+    SB_TRY(location_decide(given, &location, error));
+    if ((layout.data_chunks == 0) != (layout.coding_chunks == 0))
+        return sb_fail(error, -EINVAL, "erasure coding needs both data and coding chunks, as in 2+1");
+
+    /* A store that exists gets no new pools, whatever the layout says. */
+    int result = store_open(location, options, NULL, store, error);
+    if (result != -ENODEV && result != -EBADMSG)
+        return result;
+
+    char data_pool[256];
+    if (layout.data_chunks && !layout.data_pool && sb_has_prefix(location, "rados:")) {
+        const char *pool = location + strlen("rados:");
+        snprintf(data_pool, sizeof(data_pool), "%.*s-data", (int)strcspn(pool, "/"), pool);
+        layout.data_pool = data_pool;
+    }
+    return store_open(location, options, &layout, store, error);
+}
+
+void sbckpt_store_close(sbckpt_store *store)
+{
+    if (!store || --store->holders > 0)
+        return;
+    sb_shelf_free(&store->shelf);
+    sb_backend_close(store->backend);
+    free((char *)store->info.data_pool);
+    free(store);
+}
+
+const sbckpt_store_info *sbckpt_store_get_info(const sbckpt_store *store)
+{
+    return &store->info;
+}
+
+void sbckpt_store_set_timeout(sbckpt_store *store, uint64_t timeout_ns)
+{
+    store->backend->ops->set_timeout(store->backend, timeout_ns);
+}

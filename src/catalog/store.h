@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The store handle, as the library sees it. */
+#ifndef SB_CATALOG_STORE_H
+#define SB_CATALOG_STORE_H
+
+#include "pack/shelf.h"
+#include "util/thread.h"
+
+#define SB_STORE_FORMAT 1
+#define SB_SHARDS 16
+#define SB_LEASES_TABLE "leases"
+#define SB_DAMAGE_TABLE "damage"
+
+struct sbckpt_store {
+    atomic_uint holders;
+    sbckpt_store_info info;
+    sb_backend *backend;
+    sb_shelf shelf;
+    uint64_t lease_ns; /* how long a silent writer keeps its series */
+    sbckpt_warning_fn *on_warning;
+    void *opaque;
+
+    pthread_mutex_t claims_lock;
+    struct sb_claim *claims; /* the series that this handle writes */
+};
+
+typedef struct sb_table_name {
+    char text[16];
+} sb_table_name;
+
+sb_table_name sb_shard_name(unsigned shard);
+
+static inline sbckpt_store *sb_store_ref(sbckpt_store *store)
+{
+    store->holders++;
+    return store;
+}
+
+/*
+ * Makes a store handle over any backend, which it takes, on failure too. Given a
+ * layout, creates the store if there is none.
+ */
+int sb_store_attach(sb_backend *backend, const sbckpt_store_options *options,
+                    const sbckpt_layout *layout, sbckpt_store **store, sbckpt_error *error);
+
+/* Passes a line to the store's on_warning. */
+__attribute__((format(printf, 2, 3))) void sb_store_warn(sbckpt_store *store, const char *format,
+                                                         ...);
+
+#endif

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Open snapshots and their volumes, as the library sees them. */
+#ifndef SB_READER_SNAPSHOT_H
+#define SB_READER_SNAPSHOT_H
+
+#include "catalog/entry.h"
+#include "catalog/lease.h"
+#include "catalog/manifest.h"
+
+struct sbckpt_volume {
+    sbckpt_snapshot *snapshot;
+    const char *name;
+    sb_tree tree;
+};
+
+struct sbckpt_snapshot {
+    atomic_uint holders;
+    sbckpt_store *store;
+    sb_root root;
+    sb_entry entry;
+    sb_manifest manifest;
+    sbckpt_volume *volumes;
+
+    pthread_mutex_t lease_lock;
+    sb_lease *lease;   /* NULL if the credential cannot take one */
+    bool is_abandoned; /* it is unlisted and its lease is gone, so gc may free it */
+};
+
+static inline void sb_snapshot_close_pointer(sbckpt_snapshot **snapshot)
+{
+    sbckpt_snapshot_close(*snapshot);
+}
+
+#define SB_AUTO_SNAPSHOT SB_CLEANUP(sb_snapshot_close_pointer)
+
+/*
+ * Opens a manifest of a series that need not be listed. Its lease counts only if
+ * the caller confirms, afterwards, that something else still keeps the manifest.
+ */
+int sb_snapshot_open_root(sbckpt_store *store, const sb_series *series, const sb_root *root,
+                          sbckpt_snapshot **snapshot, sbckpt_error *error);
+
+/* Confirms that gc has had no chance to free the snapshot; -ENOENT if it has. */
+int sb_snapshot_confirm(sbckpt_snapshot *snapshot, sbckpt_error *error);
+
+/* Puts the snapshot's id, and for damage what to do, around a failure to read. Returns `code`. */
+int sb_snapshot_blame(const sbckpt_snapshot *snapshot, int code, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Reading, mapping and comparing volumes. */
+#include "reader/pages.h"
+#include "reader/snapshot.h"
+
+#define READ_PAGES 4096
+
+const char *sbckpt_volume_name(const sbckpt_volume *volume)
+{
+    return volume->name;
+}
+
+uint64_t sbckpt_volume_size(const sbckpt_volume *volume)
+{
+    return volume->tree.size_bytes;
+}
+
+sbckpt_snapshot *sbckpt_volume_snapshot(const sbckpt_volume *volume)
+{
+    return volume->snapshot;
+}
+
+static sb_shelf *shelf_of(const sbckpt_volume *volume)
+{
+    return &volume->snapshot->store->shelf;
+}
+
+int sb_volume_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
+                    sb_page_fn *on_page, void *opaque, sbckpt_error *error)
+{
+    SB_AUTO_FREE sb_ref *refs = reallocarray(NULL, count + 1, sizeof(*refs));
+    if (!refs)
+        return sb_fail_memory(error);
+    int result = sb_tree_lookup(shelf_of(volume), volume->tree, pages, count, refs, error);
+    if (result == 0)
+        result = sb_shelf_fetch_pages(shelf_of(volume), refs, count, on_page, opaque, error);
+    return sb_snapshot_blame(volume->snapshot, result, error);
+}
+
+static int range_check(const sbckpt_volume *volume, uint64_t offset, uint64_t length,
+                       sbckpt_error *error)
+{
+    uint64_t size = volume->tree.size_bytes;
+    if (offset <= size && length <= size - offset)
+        return 0;
+    return sb_fail(error, -EINVAL,
+                   "%s: %" PRIu64 " bytes at %" PRIu64 " are past the end of %s, at %" PRIu64,
+                   volume->snapshot->root.id, length, offset, volume->name, size);
+}
+
+typedef struct byte_read {
+    uint8_t *buffer;
+    uint64_t offset, end;
+    const uint64_t *pages;
+} byte_read;
+
+static void page_copy(void *opaque, size_t index, const void *data)
+{
+    const byte_read *read = opaque;
+    uint64_t start = read->pages[index] * SB_PAGE;
+    uint64_t from = sb_max(start, read->offset), to = sb_min(start + SB_PAGE, read->end);
+    uint8_t *place = read->buffer + (from - read->offset);
+    if (data)
+        memcpy(place, (const uint8_t *)data + (from - start), to - from);
+    else
+        memset(place, 0, to - from);
+}
+
+int sbckpt_volume_read(const sbckpt_volume *volume, uint64_t offset, void *buffer, size_t length,
+                       sbckpt_error *error)
+{
+    SB_TRY(range_check(volume, offset, length, error));
+    if (length == 0)
+        return 0;
+    uint64_t page = offset / SB_PAGE, end_page = sb_pages_in(offset + length);
+    SB_AUTO_FREE uint64_t *pages = calloc(sb_min(end_page - page, READ_PAGES), sizeof(*pages));
+    if (!pages)
+        return sb_fail_memory(error);
+
+    byte_read read = {buffer, offset, offset + length, pages};
+    while (page < end_page) {
+        size_t count = 0;
+        while (count < READ_PAGES && page < end_page)
+            pages[count++] = page++;
+        SB_TRY(sb_volume_fetch(volume, pages, count, page_copy, &read, error));
+    }
+    return 0;
+}
+
+/* Joins differing pages into runs of bytes, cut to a range. */
+typedef struct runs {
+    uint64_t offset, end;
+    uint64_t first_page, end_page;
+    sbckpt_extent_fn *on_extent;
+    void *opaque;
+    int verdict; /* of the callback */
+} runs;
+
+static int run_report(runs *walk)
+{
+    if (walk->first_page == walk->end_page)
+        return 0;
+    uint64_t from = sb_max(walk->first_page * SB_PAGE, walk->offset);
+    walk->verdict =
+        walk->on_extent(walk->opaque, from, sb_min(walk->end_page * SB_PAGE, walk->end) - from);
+    return walk->verdict;
+}
+
+static int page_join(void *opaque, uint64_t page, sb_ref in_a, sb_ref in_b)
+{
+    (void)in_a, (void)in_b;
+    runs *walk = opaque;
+    if (page != walk->end_page) {
+        SB_TRY(run_report(walk));
+        walk->first_page = page;
+    }
+    walk->end_page = page + 1;
+    return 0;
+}
+
+static int runs_walk(runs *walk, const sbckpt_volume *volume, sb_tree other, sbckpt_error *error)
+{
+    if (walk->offset == walk->end)
+        return 0;
+    int result = sb_tree_diff(shelf_of(volume), volume->tree, other, walk->offset / SB_PAGE,
+                              sb_pages_in(walk->end), page_join, walk, error);
+    return result != 0 ? result : run_report(walk);
+}
+
+int sbckpt_volume_map(const sbckpt_volume *volume, uint64_t offset, uint64_t length,
+                      sbckpt_extent_fn *on_data, void *opaque, sbckpt_error *error)
+{
+    SB_TRY(range_check(volume, offset, length, error));
+    runs walk = {offset, offset + length, .on_extent = on_data, .opaque = opaque};
+    int result = runs_walk(&walk, volume, (sb_tree){0}, error);
+    return walk.verdict ? result : sb_snapshot_blame(volume->snapshot, result, error);
+}
+
+int sbckpt_volume_diff(const sbckpt_volume *a, const sbckpt_volume *b,
+                       sbckpt_extent_fn *on_difference, void *opaque, sbckpt_error *error)
+{
+    if (shelf_of(a)->store_id != shelf_of(b)->store_id)
+        return sb_fail(error, -EINVAL, "%s and %s are in different stores", a->snapshot->root.id,
+                       b->snapshot->root.id);
+    runs walk = {0, sb_max(a->tree.size_bytes, b->tree.size_bytes), .on_extent = on_difference,
+                 .opaque = opaque};
+    return runs_walk(&walk, a, b->tree, error);
+}
