@@ -15,7 +15,7 @@
 #ifndef SB_WRITER_H
 #define SB_WRITER_H
 
-#include <sbckpt.h>
+#include "catalog/request.h"
 
 typedef struct sb_writer_mode {
     bool shares_series; /* with other such writers of the same store handle */
@@ -34,6 +34,9 @@ bool sb_writer_owns(const sbckpt_writer *writer, const sbckpt_snapshot *snapshot
 
 /* Lets later writes be deduplicated against a volume. It reads from the store. */
 int sb_writer_learn(sbckpt_writer *writer, const sbckpt_volume *volume, sbckpt_error *error);
+
+/* Opens the newest stable commit, even if it is a draft. Not from an sb_settled_fn. */
+int sb_writer_open_stable(sbckpt_writer *writer, sbckpt_snapshot **snapshot, sbckpt_error *error);
 
 /* Waits until every commit that was ended has settled. Any thread. */
 void sb_writer_drain(sbckpt_writer *writer);
@@ -89,19 +92,10 @@ int sb_commit_end_sync(sbckpt_commit *commit, const sb_commit_ending *ending,
                        char id[SBCKPT_ID_BYTES], sbckpt_error *error);
 
 /*
- * A request of sbckpt_series_request(). The handler runs on a thread of the
- * series' lease and must not block. It has each request answered exactly once,
- * from any thread, before the writer is closed: with the id of a snapshot that
- * is stable or announced, or with a failure. Answering never waits.
- */
-typedef struct sb_request sb_request;
-typedef void sb_request_fn(void *opaque, sb_request *request, bool stop);
-
-/*
- * Of writers that share a series, one that announces is preferred. Given NULL,
- * returns once the old handler is no longer running.
+ * Has the requests of sbckpt_series_request() go to `handler`. Of writers that
+ * share a series, one that announces is preferred. Given NULL, returns once the
+ * old handler is no longer running.
  */
 void sb_writer_on_request(sbckpt_writer *writer, sb_request_fn *handler, void *opaque);
-void sb_request_answer(sb_request *request, const char *id, const sbckpt_error *failure);
 
 #endif

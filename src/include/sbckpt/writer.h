@@ -33,7 +33,7 @@ SBCKPT_API int sbckpt_writer_open(sbckpt_store *store, const char *series,
                                   const sbckpt_writer_options *options, sbckpt_writer **writer,
                                   sbckpt_error *error);
 
-/* Every commit must have been finished or aborted. */
+/* Aborts a commit that is still open. */
 SBCKPT_API void sbckpt_writer_close(sbckpt_writer *writer);
 
 /* The series' newest snapshot when the writer was opened, or NULL. It is the writer's. */

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Applies a commit's changes to its trees, and stores their nodes and the manifest. */
+#include "writer/pipeline.h"
+
+/* 24 MiB of them. A commit that opens more stores them as it goes. */
+#define OPEN_NODES_MAX 4096
+
+typedef struct build {
+    sbckpt_commit *commit;
+    sbckpt_writer *writer;
+    sb_compressor compressor;
+    sb_filler filler;
+    sb_editor_host host;
+    unsigned started; /* volumes whose editors are set up */
+} build;
+
+static void build_free(build *job)
+{
+    sb_filler_finish(&job->filler, NULL);
+    for (unsigned i = 0; i < job->started; i++)
+        sb_editor_free(&job->commit->volumes[i]->editor);
+    sb_compressor_free(&job->compressor);
+}
+
+static int node_store(void *opaque, sb_bytes stored, sb_ref *ref, sbckpt_error *error)
+{
+    build *job = opaque;
+    return sb_filler_add(&job->filler, (sb_record){.kind = SB_RECORD_NODE, .data = stored},
+                         (sb_hash){0}, ref, error);
+}
+
+static void page_replaced(void *opaque, sb_ref old)
+{
+    sb_tidy_note_replaced(((build *)opaque)->writer, old);
+}
+
+static int volume_resize(sb_commit_volume *volume, uint64_t size_bytes, sbckpt_error *error)
+{
+    if (size_bytes < volume->editor.size_bytes &&
+        (!volume->has_stale_tail || size_bytes / SB_PAGE <= volume->tail_page)) {
+        volume->has_stale_tail = size_bytes % SB_PAGE != 0;
+        volume->tail_page = size_bytes / SB_PAGE;
+    }
+    return sb_editor_resize(&volume->editor, size_bytes, error);
+}
+
+static int start_find(build *job, const sb_commit_volume *volume, sb_tree *tree,
+                      sbckpt_error *error)
+{
+    if (volume->origin) {
+        *tree = volume->origin->tree;
+        return sb_cover_adopt(job->writer, volume->origin->snapshot, NULL, error);
+    }
+    if (volume->start == SBCKPT_START_EMPTY)
+        return 0;
+    const sb_named_tree *previous = sb_manifest_find(&job->writer->base, volume->name);
+    if (!previous)
+        return sb_fail(error, -ENOENT, "the previous snapshot of %s has no volume %s",
+                       job->writer->series, volume->name);
+    *tree = previous->tree;
+    return 0;
+}
+
+static int volumes_start(build *job, unsigned count, sbckpt_error *error)
+{
+    while (job->started < count) {
+        sb_tree tree = {0};
+        sb_commit_volume *volume = job->commit->volumes[job->started];
+        SB_TRY(start_find(job, volume, &tree, error));
+        volume->editor = sb_editor_start(&job->host, tree);
+        job->started++;
+        SB_TRY(volume_resize(volume, volume->first_size_bytes, error));
+    }
+    return 0;
+}
+
+static int change_apply(build *job, const sb_change *change, sbckpt_error *error)
+{
+    SB_TRY(volumes_start(job, change->volume + 1, error));
+    sb_commit_volume *volume = job->commit->volumes[change->volume];
+    if (change->kind == SB_CHANGE_RESIZE)
+        return volume_resize(volume, change->size_bytes, error);
+
+    uint64_t count = change->kind == SB_CHANGE_ZERO ? change->zero_count : 1;
+    if (volume->tail_page - change->page < count)
+        volume->has_stale_tail = false;
+    if (change->kind == SB_CHANGE_ZERO)
+        return sb_editor_clear(&volume->editor, change->page, count, error);
+    return sb_editor_set(&volume->editor, change->page, change->ref, error);
+}
+
+static int editors_flush(build *job, sb_manifest *manifest, sbckpt_error *error)
+{
+    for (unsigned i = 0; i < job->started; i++) {
+        sb_tree tree;
+        sb_commit_volume *volume = job->commit->volumes[i];
+        SB_TRY(sb_editor_flush(&volume->editor, &tree, error));
+        if (manifest)
+            SB_TRY(sb_manifest_add(manifest, volume->name, tree, error));
+    }
+    return 0;
+}
+
+/* Sends what the filler's lane holds, and waits for all of that lane, even after a failure. */
+static int lane_drain(build *job, int result, sbckpt_error *error)
+{
+    sb_packer *packer = &job->writer->packer;
+    sb_lane *lane = job->filler.lane;
+    sbckpt_error cause;
+    if (sb_filler_finish(&job->filler, &cause) != 0 || sb_lane_flush(packer, lane, &cause) != 0)
+        sb_uploader_cancel(packer->uploader, &lane->ticket, &cause);
+    int sent = sb_uploader_wait(packer->uploader, &lane->ticket, result == 0 ? error : NULL);
+
+    SB_LOCKED(&job->writer->lock);
+    job->commit->stats.stored_bytes += lane->ticket.bytes;
+    job->commit->stats.metadata_bytes = job->filler.stored_bytes;
+    return result ? result : sent;
+}
+
+/* The nodes get a lane of their own, so that waiting for them is not waiting for the workers. */
+static int nodes_shed(build *job, sbckpt_error *error)
+{
+    sb_lane lane = {0};
+    job->filler.lane = &lane;
+    int result = lane_drain(job, editors_flush(job, NULL, error), error);
+    job->filler.lane = &job->commit->lane;
+    return result;
+}
+
+static int batch_await(sbckpt_commit *commit, sb_batch **batch, sbckpt_error *error)
+{
+    sbckpt_writer *writer = commit->writer;
+    SB_LOCKED(&writer->lock);
+    for (;;) {
+        if (commit->failure.code != 0)
+            return sb_fail_with(error, &commit->failure);
+        sb_batch *first = STAILQ_FIRST(&commit->batches);
+        if (first && first->is_done) {
+            STAILQ_REMOVE_HEAD(&commit->batches, in_commit);
+            *batch = first;
+            return 0;
+        }
+        pthread_cond_wait(&writer->has_progress, &writer->lock);
+    }
+}
+
+static int batches_apply(build *job, sbckpt_error *error)
+{
+    for (bool is_last = false; !is_last;) {
+        SB_AUTO_FREE sb_batch *batch = NULL;
+        SB_TRY(batch_await(job->commit, &batch, error));
+        for (size_t i = 0; i < batch->change_count; i++)
+            SB_TRY(change_apply(job, &batch->changes[i], error));
+        is_last = batch->is_last;
+        if (job->host.open_nodes > OPEN_NODES_MAX)
+            SB_TRY(nodes_shed(job, error));
+    }
+    return volumes_start(job, job->commit->volume_count, error);
+}
+
+/* The bytes past a volume's end must be zeros, or they would come back if it grew. */
+static int tails_check(const sbckpt_commit *commit, sbckpt_error *error)
+{
+    for (unsigned i = 0; i < commit->volume_count; i++)
+        if (commit->volumes[i]->has_stale_tail)
+            return sb_fail(error, -EINVAL, "%s shrank to end inside a page that was not written again",
+                           commit->volumes[i]->name);
+    return 0;
+}
+
+int sb_commit_build(sbckpt_commit *commit, sb_manifest *manifest, sb_ref *ref, sbckpt_error *error)
+{
+    sbckpt_writer *writer = commit->writer;
+    SB_CLEANUP(build_free) build job = {commit, writer, {writer->options.codec}};
+    job.filler = (sb_filler){&writer->packer, &commit->lane, &job.compressor};
+    job.host = (sb_editor_host){&writer->store->shelf, node_store, page_replaced, &job};
+    SB_TRY(batches_apply(&job, error));
+    SB_TRY(tails_check(commit, error));
+    SB_TRY(editors_flush(&job, manifest, error));
+
+    SB_AUTO_BUFFER sb_buffer stored = {0};
+    sb_manifest_encode(manifest, &stored);
+    if (stored.failed)
+        return sb_fail_memory(error);
+    sb_record record = {.kind = SB_RECORD_MANIFEST, .data = sb_buffer_bytes(&stored)};
+    return lane_drain(&job, sb_filler_add(&job.filler, record, (sb_hash){0}, ref, error), error);
+}

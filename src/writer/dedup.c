@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "writer/dedup.h"
+
+#include "util/thread.h"
+
+#define WAYS 4
+#define STRIPES 64
+
+typedef struct way {
+    sb_hash hash;
+    sb_ref ref;
+} way;
+
+/* Most recently used first. */
+typedef struct set {
+    way ways[WAYS];
+} set;
+
+struct sb_dedup {
+    pthread_mutex_t stripes[STRIPES];
+    size_t set_count;
+    set *sets;
+};
+
+sb_dedup *sb_dedup_new(size_t limit_bytes)
+{
+    sb_dedup *dedup = calloc(1, sizeof(*dedup));
+    if (!dedup)
+        return NULL;
+    for (size_t i = 0; i < STRIPES; i++)
+        pthread_mutex_init(&dedup->stripes[i], NULL);
+    dedup->set_count = sb_max(1, limit_bytes / sizeof(set));
+    dedup->sets = calloc(dedup->set_count, sizeof(set));
+    if (!dedup->sets)
+        free(SB_STEAL(dedup));
+    return dedup;
+}
+
+void sb_dedup_free(sb_dedup *dedup)
+{
+    if (dedup)
+        free(dedup->sets);
+    free(dedup);
+}
+
+size_t sb_dedup_capacity(const sb_dedup *dedup)
+{
+    return dedup->set_count * WAYS;
+}
+
+/* The way that has the hash; or else a free one; or else the oldest. */
+static size_t way_choose(const set *found, sb_hash hash)
+{
+    size_t choice = WAYS - 1;
+    for (size_t i = 0; i < WAYS; i++) {
+        if (sb_ref_is_hole(found->ways[i].ref))
+            choice = i;
+        else if (sb_hash_equal(found->ways[i].hash, hash))
+            return i;
+    }
+    return choice;
+}
+
+static void way_promote(set *found, size_t index, way value)
+{
+    memmove(&found->ways[1], &found->ways[0], index * sizeof(way));
+    found->ways[0] = value;
+}
+
+sb_ref sb_dedup_find(sb_dedup *dedup, sb_hash hash)
+{
+    size_t index = hash.low % dedup->set_count;
+    SB_LOCKED(&dedup->stripes[index % STRIPES]);
+    set *found = &dedup->sets[index];
+    size_t choice = way_choose(found, hash);
+    way value = found->ways[choice];
+    if (sb_ref_is_hole(value.ref) || !sb_hash_equal(value.hash, hash))
+        return (sb_ref){0};
+    way_promote(found, choice, value);
+    return value.ref;
+}
+
+void sb_dedup_add(sb_dedup *dedup, sb_hash hash, sb_ref ref)
+{
+    size_t index = hash.low % dedup->set_count;
+    SB_LOCKED(&dedup->stripes[index % STRIPES]);
+    set *found = &dedup->sets[index];
+    way_promote(found, way_choose(found, hash), (way){hash, ref});
+}
+
+void sb_dedup_filter(sb_dedup *dedup, sb_keep_fn *keep, void *opaque)
+{
+    for (size_t index = 0; index < dedup->set_count; index++) {
+        SB_LOCKED(&dedup->stripes[index % STRIPES]);
+        for (way *next = dedup->sets[index].ways; next < dedup->sets[index].ways + WAYS; next++)
+            if (!sb_ref_is_hole(next->ref) && !keep(opaque, next->ref))
+                next->ref = (sb_ref){0};
+    }
+}

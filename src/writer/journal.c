@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Entry N of a journal is in the key numbered N + 1, for N from journal_first up to journal_end. */
+#include "writer/journal.h"
+
+#include "writer/pipeline.h"
+
+typedef struct appending {
+    sbckpt_writer *writer;
+    Pb__JournalEntry entry;
+} appending;
+
+static int series_append(void *opaque, sb_series *next, sb_edit *edit, sbckpt_error *error)
+{
+    const appending *job = opaque;
+    const sb_cover *cover = &job->writer->cover;
+    if (sb_ref_is_hole(next->draft)) {
+        /* With has_journal, a fold landed that this writer took for failed: its base is stale. */
+        if (cover->has_journal || sb_ref_is_hole(cover->base.manifest))
+            return sb_fail(error, -EIO, "the journal of %s has no draft to build on", next->name);
+        next->draft = cover->base.manifest;
+    }
+    sb_edit_set(edit, sb_series_key(next, SB_KEY_JOURNAL, ++next->journal_end).text,
+                &job->entry.base);
+    return 0;
+}
+
+int sb_journal_append(sbckpt_writer *writer, const char *volume, uint64_t size_bytes,
+                      const sb_journal_extent *extents, size_t count, sbckpt_error *error)
+{
+    SB_AUTO_FREE Pb__Extent *storage = calloc(count + 1, sizeof(*storage));
+    SB_AUTO_FREE Pb__Extent **list = calloc(count + 1, sizeof(void *));
+    SB_AUTO_BUFFER sb_buffer data = {0};
+    for (size_t i = 0; storage && list && i < count; i++) {
+        list[i] = &storage[i];
+        pb__extent__init(list[i]);
+        list[i]->page = extents[i].page;
+        list[i]->count = extents[i].count;
+        list[i]->zero = !extents[i].data;
+        if (extents[i].data)
+            sb_buffer_put(&data, extents[i].data, extents[i].count * SB_PAGE);
+    }
+    if (!storage || !list || data.failed)
+        return sb_fail_memory(error);
+
+    appending job = {writer, PB__JOURNAL_ENTRY__INIT};
+    job.entry.volume = (char *)volume;
+    job.entry.size_bytes = size_bytes;
+    job.entry.extents = list;
+    job.entry.n_extents = count;
+    job.entry.data = (ProtobufCBinaryData){data.length, data.data};
+    SB_LOCKED(&writer->cover.lock);
+    SB_TRY(sb_cover_change(writer, NULL, series_append, &job, error));
+    writer->cover.has_journal = true;
+    return 0;
+}
+
+uint64_t sb_journal_position(sbckpt_writer *writer)
+{
+    return sb_claim_view(writer->claim).journal_end;
+}
+
+static int series_discard(void *opaque, sb_series *next, sb_edit *edit, sbckpt_error *error)
+{
+    (void)opaque, (void)error;
+    next->draft = (sb_ref){0};
+    next->journal_first = next->journal_end;
+    sb_edit_remove_prefix(edit, sb_series_prefix(next, SB_KEY_JOURNAL).text);
+    edit->frees_space = true;
+    return 0;
+}
+
+int sb_journal_discard(sbckpt_writer *writer, sbckpt_error *error)
+{
+    SB_LOCKED(&writer->cover.lock);
+    if (sb_ref_is_hole(sb_claim_view(writer->claim).draft) && !writer->cover.is_unsettled)
+        return 0;
+    SB_TRY(sb_cover_change(writer, NULL, series_discard, NULL, error));
+    writer->cover.has_journal = false;
+    return 0;
+}
+
+typedef struct replay {
+    sbckpt_commit *commit;
+    sb_series series;
+    uint64_t position;
+    sbckpt_error *error;
+} replay;
+
+static int volume_find(sbckpt_commit *commit, const char *name, unsigned *index,
+                       sbckpt_error *error)
+{
+    for (*index = 0; *index < commit->volume_count; ++*index)
+        if (strcmp(commit->volumes[*index]->name, name) == 0)
+            return 0;
+    return sbckpt_commit_add_volume(commit, &SBCKPT_INIT(sbckpt_volume_spec, .name = name), index,
+                                    error);
+}
+
+/* Fails with -EINVAL if the entry makes no sense. */
+static int entry_replay(sbckpt_commit *commit, const Pb__JournalEntry *entry, sbckpt_error *error)
+{
+    unsigned volume;
+    SB_TRY(volume_find(commit, entry->volume, &volume, error));
+    SB_TRY(sbckpt_commit_resize(commit, volume, entry->size_bytes, error));
+
+    uint64_t pages = sb_pages_in(entry->size_bytes);
+    sb_cursor data = sb_cursor_over((sb_bytes){entry->data.data, entry->data.len});
+    for (size_t i = 0; i < entry->n_extents; i++) {
+        const Pb__Extent *extent = entry->extents[i];
+        if (extent->page >= pages || extent->count > pages - extent->page)
+            return -EINVAL;
+        uint64_t offset = extent->page * SB_PAGE;
+        uint64_t length = sb_min(extent->count * SB_PAGE, entry->size_bytes - offset);
+        const uint8_t *bytes = extent->zero ? NULL : sb_cursor_take(&data, extent->count * SB_PAGE);
+        if (data.failed)
+            return -EINVAL;
+        SB_TRY(extent->zero ? sbckpt_commit_zero(commit, volume, offset, length, error)
+                            : sbckpt_commit_write(commit, volume, offset, bytes, length, error));
+    }
+    return sb_cursor_done(&data) ? 0 : -EINVAL;
+}
+
+static int next_entry_invalid(const replay *job)
+{
+    return sb_value_invalid(job->commit->writer->store, job->series.shard.text,
+                            sb_series_key(&job->series, SB_KEY_JOURNAL, job->position + 1).text,
+                            job->error);
+}
+
+static int pair_replay(void *opaque, const sb_pair *pair)
+{
+    replay *job = opaque;
+    SB_AUTO_MESSAGE Pb__JournalEntry *entry = NULL;
+    SB_TRY(sb_value_open(job->commit->writer->store, job->series.shard.text, pair,
+                         &pb__journal_entry__descriptor, &entry, job->error));
+    int result = sb_key_number(pair->key) == job->position + 1
+                     ? entry_replay(job->commit, entry, job->error)
+                     : -EINVAL;
+    if (result == -EINVAL || result == -EFBIG)
+        return next_entry_invalid(job);
+    job->position++;
+    return result;
+}
+
+static int journal_replay(replay *job, const sbckpt_snapshot *draft)
+{
+    const sb_series *series = &job->series;
+    SB_TRY(sb_commit_add_all(job->commit, draft, "disk/", job->error));
+    SB_TRY(sb_table_scan(draft->store, series->shard.text,
+                         sb_series_prefix(series, SB_KEY_JOURNAL).text, "", 0, pair_replay, job,
+                         job->error));
+    return job->position == series->journal_end ? 0 : next_entry_invalid(job);
+}
+
+/* The draft needs no other proof of life: the fold lands only if it has stayed in the record. */
+int sb_journal_fold(sbckpt_writer *writer, sbckpt_error *error)
+{
+    replay job = {.series = sb_claim_view(writer->claim), .error = error};
+    job.position = job.series.journal_first;
+    sb_root root = {job.series.draft};
+    stpcpy(root.id, writer->series);
+
+    SB_AUTO_SNAPSHOT sbckpt_snapshot *draft = NULL;
+    SB_TRY(sb_snapshot_open_root(writer->store, &job.series, &root, &draft, error));
+    SB_TRY(sbckpt_commit_begin(writer, &job.commit, error));
+    int result = journal_replay(&job, draft);
+    if (result != 0) {
+        sbckpt_commit_abort(job.commit);
+        return result;
+    }
+
+    char id[SBCKPT_ID_BYTES];
+    SB_TRY(sb_commit_end_sync(job.commit, &(sb_commit_ending){.publish = SB_PUBLISH_FOLD}, id, error));
+    sb_store_warn(writer->store, "the last writer of %s died; what it had flushed is now %s",
+                  writer->series, id);
+    return 0;
+}

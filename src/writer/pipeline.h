@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The inside of a writer.
+ *
+ *   the caller     copies pages into batches                        commit.c
+ *   workers        hash, deduplicate, code and compress them        worker.c
+ *   the uploader   sends the packs                                  upload.c
+ *   the publisher  edits the trees, in the order of the writes,     build.c
+ *                  and lists each snapshot once it is all stored    publish.c
+ *
+ * Workers finish one commit's batches before they start on the next one's, so
+ * no commit refers to a later one's pack. cover.c keeps all that the writer may
+ * refer to under its lease.
+ */
+#ifndef SB_WRITER_PIPELINE_H
+#define SB_WRITER_PIPELINE_H
+
+#include <sys/queue.h>
+
+#include "catalog/claim.h"
+#include "pack/refset.h"
+#include "reader/snapshot.h"
+#include "tree/editor.h"
+#include "writer/dedup.h"
+#include "writer/packer.h"
+#include "writer/writer.h"
+
+#define SB_BATCH_PAGES SB_STRETCH_SLOTS
+#define SB_BATCH_CHANGES 256
+#define SB_WORKERS_MAX 64
+
+typedef enum sb_change_kind {
+    SB_CHANGE_PAGE, /* its data is the batch's next page */
+    SB_CHANGE_ZERO,
+    SB_CHANGE_RESIZE,
+} sb_change_kind;
+
+typedef struct sb_change {
+    sb_change_kind kind;
+    unsigned volume;
+    uint64_t page;
+    union {
+        sb_ref ref; /* filled in by a worker */
+        uint64_t zero_count;
+        uint64_t size_bytes;
+    };
+} sb_change;
+
+typedef struct sb_batch {
+    STAILQ_ENTRY(sb_batch) in_commit, in_queue;
+    sbckpt_commit *commit;
+    uint8_t *pages;
+    size_t page_count, change_count;
+    bool is_last, is_done;
+    sb_change changes[SB_BATCH_CHANGES];
+} sb_batch;
+
+typedef struct sb_commit_volume {
+    char name[SBCKPT_VOLUME_NAME_MAX + 1];
+    uint64_t key; /* for the delta bases */
+    sbckpt_start start;
+    const sbckpt_volume *origin; /* its snapshot is held */
+    bool compare;
+    uint64_t first_size_bytes;
+    uint64_t size_bytes; /* the caller's */
+
+    /* The publisher's. */
+    sb_editor editor;
+    bool has_stale_tail; /* it was cut inside `tail_page`, which has not been written since */
+    uint64_t tail_page;
+} sb_commit_volume;
+
+struct sbckpt_commit {
+    sbckpt_writer *writer;
+    uint64_t serial, base_serial;
+    sb_lane lane;
+
+    /* The caller's, until it ends the commit. */
+    sb_batch *filling;
+    uint64_t number, zero_pages;
+    char id[SBCKPT_ID_BYTES];
+    char parent[SBCKPT_ID_BYTES], tag[SBCKPT_NAME_MAX + 1];
+    sb_commit_ending ending;
+    unsigned volume_count;
+    sb_commit_volume *volumes[SBCKPT_VOLUMES_MAX];
+
+    /* Under the writer's lock. */
+    STAILQ_ENTRY(sbckpt_commit) link;
+    STAILQ_HEAD(, sb_batch) batches; /* submitted, and not yet in the trees */
+    size_t unfinished_batches;
+    bool awaits_tidy; /* workers leave it alone until the publisher has tidied up */
+    bool is_ended;
+    uint32_t end_sequence; /* its pages are in packs below this */
+    sbckpt_stats stats;
+    sbckpt_error failure;
+};
+
+/* What the writer may refer to. */
+typedef struct sb_cover {
+    pthread_mutex_t lock; /* held across the store's operations; taken before the writer's */
+    sb_lease *lease;
+    uint64_t confirmed_epoch, lapses;
+    sb_root base;     /* the newest stable commit, or the parent, or a hole */
+    sb_root *adopted; /* snapshots of others; they stay in the lease */
+    size_t adopted_count, adopted_capacity;
+    bool is_unsettled; /* an update timed out, and may still land */
+    bool has_journal;
+    bool is_closing;
+} sb_cover;
+
+struct sbckpt_writer {
+    sbckpt_store *store;
+    sbckpt_writer_options options;
+    sb_writer_mode mode;
+    sb_claim *claim;
+    char series[SBCKPT_NAME_MAX + 1];
+    sbckpt_snapshot *parent;
+    sb_handler handler;
+    bool has_reserve;
+
+    sb_packer packer;
+    sb_dedup *dedup;
+    sb_bases *bases; /* NULL without deltas */
+    sb_cover cover;
+    pthread_t threads[SB_WORKERS_MAX + 1];
+    unsigned thread_count;
+
+    pthread_mutex_t lock;
+    pthread_cond_t has_work, has_progress, has_room; /* for workers, the publisher, and callers */
+    STAILQ_HEAD(, sbckpt_commit) commits;
+    STAILQ_HEAD(, sb_batch) queue;
+    unsigned commit_count;
+    sbckpt_commit *open;
+    const sbckpt_commit *in_work; /* what the busy workers are on */
+    unsigned busy_workers;
+    void *free_pages; /* a list through the buffers' first bytes */
+    unsigned buffer_count;
+    uint64_t last_serial, stable_serial;
+    bool wants_tidy, has_lapsed, is_closing;
+    sbckpt_error broken; /* why no commit can succeed any more */
+
+    /* The publisher's. */
+    sb_manifest base;
+    char base_id[SBCKPT_ID_BYTES]; /* the newest that is listed */
+    uint32_t stable_sequence;      /* no stable commit has pages in packs from here on */
+    sb_refset replaced;            /* own records that have left a tree since the lease narrowed */
+    bool replaced_unknown;         /* and others that were not noted */
+    bool has_garbage;              /* a commit has failed since */
+    uint64_t narrowed_ns, narrowed_removals;
+};
+
+/* commit.c. Fails a commit and all after it. Call it with the writer's lock. */
+void sb_commit_fail_locked(sbckpt_commit *commit, const sbckpt_error *cause);
+int sb_commit_check(sbckpt_commit *commit, sbckpt_error *error);
+void sb_commit_free(sbckpt_commit *commit);
+
+/* worker.c and publish.c */
+void *sb_worker_run(void *writer);
+void *sb_publisher_run(void *writer);
+
+/* build.c. Stores the commit's trees and manifest. Returns when it has ended, or has failed. */
+int sb_commit_build(sbckpt_commit *commit, sb_manifest *manifest, sb_ref *ref, sbckpt_error *error);
+
+/* cover.c */
+int sb_cover_open(sbckpt_writer *writer, sbckpt_error *error);
+void sb_cover_close(sbckpt_writer *writer);
+/* Who the writer is, for a lease that covers the packs that it begins from now on. */
+sb_lease_writer sb_cover_identity(sbckpt_writer *writer);
+/* `lapses`, unless NULL, gets the count of lapses before which the snapshot is not covered. */
+int sb_cover_adopt(sbckpt_writer *writer, sbckpt_snapshot *snapshot, uint64_t *lapses,
+                   sbckpt_error *error);
+/*
+ * Changes the series, if the writer's lease has held and `commit`, unless NULL,
+ * has not failed. Call these two with the cover's lock.
+ */
+int sb_cover_change(sbckpt_writer *writer, sbckpt_commit *commit, sb_series_change_fn *change,
+                    void *opaque, sbckpt_error *error);
+/* Makes sure that no update that timed out can land any more. */
+int sb_cover_settle(sbckpt_writer *writer, sbckpt_error *error);
+
+/* tidy.c, on the publisher's thread. */
+void sb_tidy_note_replaced(void *writer, sb_ref old);
+/* Notes what the writer's base has in volumes that `commit` did not carry on from it. */
+void sb_tidy_note_dropped(const sbckpt_commit *commit, const sb_manifest *manifest);
+bool sb_tidy_is_due(sbckpt_writer *writer);
+/* No commit may be in the works. */
+void sb_tidy(sbckpt_writer *writer);
+
+/* clone.c. Adds the volumes of a snapshot whose names have the prefix, as they are. */
+int sb_commit_add_all(sbckpt_commit *commit, const sbckpt_snapshot *snapshot, const char *prefix, sbckpt_error *error);
+
+/* journal.c. Commits what a dead writer's journal holds. */
+int sb_journal_fold(sbckpt_writer *writer, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The publisher's thread: takes commits in order, and lists each one or fails it. */
+#include "writer/pipeline.h"
+
+typedef struct publication {
+    sbckpt_commit *commit;
+    sb_ref manifest;
+    sbckpt_stats stats;
+} publication;
+
+static void journal_trim(sb_series *next, sb_edit *edit, uint64_t position)
+{
+    position = sb_min(position, next->journal_end);
+    if (position <= next->journal_first)
+        return;
+    sb_edit_remove_range(edit, sb_series_key(next, SB_KEY_JOURNAL, next->journal_first + 1).text,
+                         sb_series_key(next, SB_KEY_JOURNAL, position + 1).text);
+    next->journal_first = position;
+}
+
+static int series_publish(void *opaque, sb_series *next, sb_edit *edit, sbckpt_error *error)
+{
+    publication *job = opaque;
+    const sbckpt_commit *commit = job->commit;
+    if (commit->ending.publish == SB_PUBLISH_DRAFT) {
+        next->draft = job->manifest;
+        journal_trim(next, edit, commit->ending.journal_position);
+        return 0;
+    }
+    if (commit->ending.publish == SB_PUBLISH_FOLD) {
+        next->draft = (sb_ref){0};
+        journal_trim(next, edit, next->journal_end);
+    }
+
+    sbckpt_commit_info info = commit->ending.info;
+    if (!info.parent)
+        info.parent = commit->writer->base_id;
+    int64_t now_ns = sb_wall_ns();
+    job->stats.stable_ns = now_ns > info.time_ns ? (uint64_t)now_ns - (uint64_t)info.time_ns : 0;
+    return sb_entry_add(commit->writer->store, next, edit, commit->number, job->manifest, &info,
+                        &job->stats, error);
+}
+
+static int has_landed(const publication *job, bool *landed, sbckpt_error *error)
+{
+    sbckpt_writer *writer = job->commit->writer;
+    SB_TRY(sb_cover_settle(writer, error));
+    if (job->commit->ending.publish != SB_PUBLISH_DRAFT) {
+        char id[SBCKPT_ID_BYTES];
+        sb_id_format(id, writer->series, job->commit->number);
+        return sb_entry_is_listed(writer->store, id, job->manifest, landed, error);
+    }
+    *landed = sb_ref_equal(sb_claim_view(writer->claim).draft, job->manifest);
+    return 0;
+}
+
+/* Sets `is_certain` unless the snapshot may be listed although this fails. */
+static int catalog_update(publication *job, bool *is_certain, sbckpt_error *error)
+{
+    sbckpt_commit *commit = job->commit;
+    sbckpt_writer *writer = commit->writer;
+    sb_cover *cover = &writer->cover;
+    SB_LOCKED(&cover->lock);
+    int result = sb_cover_change(writer, commit, series_publish, job, error);
+    if (result != 0 && cover->is_unsettled) {
+        bool landed = false;
+        *is_certain = has_landed(job, &landed, NULL) == 0;
+        if (!*is_certain)
+            sb_error_suffix(error, "; the snapshot may yet be listed, and is whole if so");
+        result = landed ? 0 : result;
+    }
+    SB_TRY(result);
+
+    cover->base.manifest = job->manifest;
+    if (commit->ending.publish == SB_PUBLISH_DRAFT)
+        stpcpy(cover->base.id, writer->series);
+    else
+        sb_id_format(cover->base.id, writer->series, commit->number);
+    if (commit->ending.publish != SB_PUBLISH_SNAPSHOT)
+        cover->has_journal = commit->ending.publish == SB_PUBLISH_DRAFT;
+
+    /* Stable from here on, whatever befalls the lease. */
+    pthread_mutex_lock(&writer->lock);
+    writer->stable_serial = commit->serial;
+    pthread_mutex_unlock(&writer->lock);
+    return 0;
+}
+
+static sbckpt_stats stats_of(sbckpt_commit *commit)
+{
+    SB_LOCKED(&commit->writer->lock);
+    sbckpt_stats stats = commit->stats;
+    stats.pause_ns = commit->ending.pause_ns;
+    stats.precopied_pages = commit->ending.precopied_pages;
+    stats.cow_pages = commit->ending.cow_pages;
+    stats.zero_pages = commit->zero_pages;
+    stats.dirty_pages =
+        stats.zero_pages + stats.duplicate_pages + stats.delta_pages + stats.whole_pages;
+    return stats;
+}
+
+static int commit_publish(publication *job, bool *is_certain, sbckpt_error *error)
+{
+    sbckpt_commit *commit = job->commit;
+    sbckpt_writer *writer = commit->writer;
+    SB_AUTO_MANIFEST sb_manifest manifest = {0};
+    SB_TRY(sb_commit_build(commit, &manifest, &job->manifest, error));
+
+    bool is_listed = commit->ending.publish != SB_PUBLISH_DRAFT;
+    if (is_listed && commit->number == 0)
+        SB_TRY(sb_claim_number_take(writer->claim, false, &commit->number, error));
+    job->stats = stats_of(commit);
+    SB_TRY(catalog_update(job, is_certain, error));
+
+    if (is_listed) {
+        sb_id_format(commit->id, writer->series, commit->number);
+        stpcpy(writer->base_id, commit->id);
+        sb_series series = sb_claim_view(writer->claim);
+        sb_series_notify(writer->store, &series);
+    }
+    sb_tidy_note_dropped(commit, &manifest);
+    sb_manifest old = writer->base;
+    writer->base = manifest;
+    manifest = old;
+    writer->stable_sequence = (uint32_t)sb_max(writer->stable_sequence, commit->end_sequence);
+    return 0;
+}
+
+/* Waits until its caller, the workers and the uploader have all let go of it. */
+static void commit_wind_up(sbckpt_commit *commit, sbckpt_error *failure)
+{
+    sbckpt_writer *writer = commit->writer;
+    pthread_mutex_lock(&writer->lock);
+    sb_commit_fail_locked(commit, failure);
+    while (!commit->is_ended || commit->unfinished_batches > 0)
+        pthread_cond_wait(&writer->has_progress, &writer->lock);
+    pthread_mutex_unlock(&writer->lock);
+
+    sb_lane_flush(&writer->packer, &commit->lane, NULL);
+    sb_uploader_wait(writer->packer.uploader, &commit->lane.ticket, NULL);
+    writer->has_garbage = true;
+}
+
+static void commit_settle(sbckpt_commit *commit)
+{
+    sbckpt_writer *writer = commit->writer;
+    sbckpt_error failure;
+    publication job = {commit};
+    bool is_certain = true;
+    int result = commit_publish(&job, &is_certain, &failure);
+    if (result != 0)
+        commit_wind_up(commit, &failure);
+    if (commit->number != 0)
+        sb_claim_number_settle(writer->claim, commit->number,
+                               result != 0 && is_certain && !*commit->id);
+
+    pthread_mutex_lock(&writer->lock);
+    STAILQ_REMOVE_HEAD(&writer->commits, link);
+    pthread_mutex_unlock(&writer->lock);
+    if (commit->ending.on_settled)
+        commit->ending.on_settled(commit->ending.opaque, commit->id, &job.stats,
+                                  result ? &failure : NULL);
+    sb_commit_free(commit);
+
+    SB_LOCKED(&writer->lock);
+    writer->commit_count--;
+    pthread_cond_broadcast(&writer->has_room);
+}
+
+static void tidy_unlocked(sbckpt_writer *writer)
+{
+    pthread_mutex_unlock(&writer->lock);
+    sb_tidy(writer);
+    pthread_mutex_lock(&writer->lock);
+}
+
+/* NULL once the writer is closing. Tidies up between commits, and when there are none. */
+static sbckpt_commit *commit_next(sbckpt_writer *writer)
+{
+    for (;;) {
+        bool is_due = sb_tidy_is_due(writer);
+        SB_LOCKED(&writer->lock);
+        sbckpt_commit *commit = STAILQ_FIRST(&writer->commits);
+        if (commit && commit->awaits_tidy) {
+            tidy_unlocked(writer);
+            commit->awaits_tidy = false;
+            pthread_cond_broadcast(&writer->has_work);
+            return commit;
+        }
+        /* A commit that begins from now on waits its turn, also during the call below. */
+        writer->wants_tidy |= is_due;
+        if (commit || writer->is_closing)
+            return commit;
+        if (is_due)
+            tidy_unlocked(writer);
+        if (STAILQ_EMPTY(&writer->commits) && !writer->is_closing)
+            sb_cond_wait_until(&writer->has_progress, &writer->lock,
+                               sb_now_ns() + writer->store->lease_ns / SB_BEATS);
+    }
+}
+
+void *sb_publisher_run(void *writer)
+{
+    for (sbckpt_commit *commit; (commit = commit_next(writer));)
+        commit_settle(commit);
+    return NULL;
+}

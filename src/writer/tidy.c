@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Between commits, a writer forgets records that it must not refer to again:
+ * those of failed commits, all of them after a lapse, and those that its newest
+ * snapshot does not reach when it narrows its lease to let gc free the rest.
+ *
+ * It needs no walk for that. Each of its records entered a tree, so any that was
+ * never seen to leave one is still reachable.
+ */
+#include "writer/pipeline.h"
+
+/* Packs noted as partly replaced before the lease narrows unasked, to bound the notes. */
+#define REPLACED_PACKS_MAX 4096
+/* A volume that is dropped is looked through if it is no larger, and else all is forgotten. */
+#define DROPPED_BYTES_MAX (64 * SB_MIB)
+
+void sb_tidy_note_replaced(void *opaque, sb_ref old)
+{
+    sbckpt_writer *writer = opaque;
+    if (sb_ref_is_hole(old) ||
+        (old.session == writer->packer.session && sb_refset_add(&writer->replaced, old) < 0))
+        writer->replaced_unknown = true;
+}
+
+static int difference_note(void *writer, uint64_t page, sb_ref old, sb_ref new)
+{
+    (void)page, (void)new;
+    if (!sb_ref_is_hole(old))
+        sb_tidy_note_replaced(writer, old);
+    return 0;
+}
+
+static bool is_carried_on(const sbckpt_commit *commit, const sb_named_tree *old)
+{
+    for (unsigned i = 0; i < commit->volume_count; i++) {
+        const sb_commit_volume *volume = commit->volumes[i];
+        if (volume->start == SBCKPT_START_PREVIOUS && strcmp(volume->name, old->name) == 0)
+            return true;
+    }
+    return false;
+}
+
+void sb_tidy_note_dropped(const sbckpt_commit *commit, const sb_manifest *manifest)
+{
+    sbckpt_writer *writer = commit->writer;
+    for (size_t i = 0; i < writer->base.count; i++) {
+        const sb_named_tree *old = &writer->base.volumes[i];
+        /* A tree that another session made has none of this one's records. */
+        if (old->tree.root.session != writer->packer.session || is_carried_on(commit, old))
+            continue;
+        const sb_named_tree *next = sb_manifest_find(manifest, old->name);
+        sb_tree after = next ? next->tree : (sb_tree){0};
+        if (sb_max(old->tree.size_bytes, after.size_bytes) > DROPPED_BYTES_MAX ||
+            sb_tree_diff(&writer->store->shelf, old->tree, after, 0, UINT64_MAX, difference_note,
+                         writer, NULL) != 0)
+            writer->replaced_unknown = true;
+    }
+}
+
+bool sb_tidy_is_due(sbckpt_writer *writer)
+{
+    if (writer->narrowed_ns && sb_now_ns() - writer->narrowed_ns < writer->store->lease_ns)
+        return false;
+    return writer->has_garbage || writer->replaced.pack_count > REPLACED_PACKS_MAX ||
+           sb_claim_view(writer->claim).removals != writer->narrowed_removals;
+}
+
+typedef struct sieve {
+    const sbckpt_writer *writer;
+    bool drops_all, drops_replaced;
+} sieve;
+
+static bool record_is_kept(void *opaque, sb_ref ref)
+{
+    const sieve *rule = opaque;
+    const sbckpt_writer *writer = rule->writer;
+    if (rule->drops_all || ref.session != writer->packer.session)
+        return !rule->drops_all;
+    if (ref.sequence >= writer->stable_sequence)
+        return false;
+    return !rule->drops_replaced ||
+           (!writer->replaced_unknown && !sb_refset_has(&writer->replaced, ref));
+}
+
+static int lease_narrow(sbckpt_writer *writer)
+{
+    sb_cover *cover = &writer->cover;
+    SB_LOCKED(&cover->lock);
+    SB_TRY(sb_cover_settle(writer, NULL));
+    if (!SB_ARRAY_GROW(cover->adopted, cover->adopted_capacity, cover->adopted_count))
+        return -ENOMEM;
+    cover->adopted[cover->adopted_count] = cover->base;
+    size_t count = cover->adopted_count + !sb_ref_is_hole(cover->base.manifest);
+    return sb_lease_narrow(cover->lease,
+                           &(sb_lease_terms){cover->adopted, count, sb_cover_identity(writer)}, NULL);
+}
+
+void sb_tidy(sbckpt_writer *writer)
+{
+    sieve rule = {writer, .drops_replaced = sb_tidy_is_due(writer)};
+    pthread_mutex_lock(&writer->lock);
+    rule.drops_all = writer->has_lapsed;
+    writer->has_lapsed = false;
+    pthread_mutex_unlock(&writer->lock);
+
+    sb_dedup_filter(writer->dedup, record_is_kept, &rule);
+    if (writer->bases)
+        sb_bases_filter(writer->bases, record_is_kept, &rule);
+    if (!rule.drops_replaced)
+        return;
+
+    sb_refset_free(&writer->replaced);
+    writer->replaced_unknown = false;
+    writer->narrowed_removals = sb_claim_view(writer->claim).removals;
+    writer->has_garbage = lease_narrow(writer) != 0; /* to try again */
+    writer->narrowed_ns = sb_now_ns();
+}

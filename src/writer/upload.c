@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "writer/upload.h"
+
+#include <fcntl.h>
+#include <sys/queue.h>
+
+#include "pack/hash.h"
+#include "util/error.h"
+#include "util/file.h"
+#include "util/thread.h"
+
+#define IN_FLIGHT 4
+
+typedef struct parcel {
+    STAILQ_ENTRY(parcel) link;
+    sb_uploader *uploader;
+    sb_ticket *ticket;
+    sb_pack_name name;
+    sb_buffer data; /* empty while it is in the spill file */
+    size_t length;
+    uint64_t spill_offset, spill_checksum;
+} parcel;
+
+struct sb_uploader {
+    sb_backend *backend;
+    uint64_t memory_limit, spill_limit;
+    pthread_t thread;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    STAILQ_HEAD(, parcel) queue;
+    unsigned in_flight;
+    uint64_t memory_bytes, spilled_bytes;
+    int spill_fd;
+    uint64_t spill_end;
+    bool closing;
+};
+
+static void ticket_fail(sb_uploader *uploader, sb_ticket *ticket, const sbckpt_error *cause)
+{
+    if (ticket->failure.code == 0)
+        ticket->failure = *cause;
+    pthread_cond_broadcast(&uploader->changed);
+}
+
+static int ticket_result(const sb_ticket *ticket, sbckpt_error *error)
+{
+    return ticket->failure.code ? sb_fail_with(error, &ticket->failure) : 0;
+}
+
+static void spill_release(sb_uploader *uploader, const parcel *pack)
+{
+    fallocate(uploader->spill_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+              (off_t)pack->spill_offset, (off_t)(sb_pages_in(pack->length) * SB_PAGE));
+    SB_LOCKED(&uploader->lock);
+    uploader->spilled_bytes -= pack->length;
+    uploader->memory_bytes += pack->length;
+    if (uploader->spilled_bytes == 0)
+        uploader->spill_end = 0;
+}
+
+static int spill_write(sb_uploader *uploader, parcel *pack, sbckpt_error *error)
+{
+    pack->spill_checksum = sb_checksum(pack->data.data, pack->length, 0);
+    if (sb_file_write(uploader->spill_fd, pack->data.data, pack->length, pack->spill_offset) < 0)
+        return sb_fail_errno(error, "the store is behind, and SBCKPT_SPILL takes no more");
+    sb_buffer_free(&pack->data);
+    return 0;
+}
+
+static int spill_read(sb_uploader *uploader, parcel *pack, sbckpt_error *error)
+{
+    uint8_t *data = sb_buffer_reserve(&pack->data, pack->length);
+    if (!data)
+        return sb_fail_memory(error);
+    ssize_t got = sb_file_read(uploader->spill_fd, data, pack->length, pack->spill_offset);
+    if (got < 0)
+        return sb_fail_errno(error, "cannot read a pack back from SBCKPT_SPILL");
+    pack->data.length = (size_t)got;
+    if (sb_checksum(data, pack->data.length, 0) != pack->spill_checksum)
+        return sb_fail(error, -EIO, "a pack came back changed from SBCKPT_SPILL");
+    return 0;
+}
+
+static void parcel_finish(parcel *pack, const sbckpt_error *failure, bool was_in_flight)
+{
+    sb_uploader *uploader = pack->uploader;
+    sb_buffer_free(&pack->data);
+    SB_LOCKED(&uploader->lock);
+    if (failure)
+        ticket_fail(uploader, pack->ticket, failure);
+    pack->ticket->pending--;
+    uploader->memory_bytes -= pack->length;
+    uploader->in_flight -= was_in_flight;
+    pthread_cond_broadcast(&uploader->changed);
+    free(pack);
+}
+
+static void parcel_landed(void *pack, const sbckpt_error *failure)
+{
+    parcel_finish(pack, failure, true);
+}
+
+/* Sets `failure` if the pack's ticket has failed. NULL once the uploader is closing. */
+static parcel *parcel_next(sb_uploader *uploader, sbckpt_error *failure)
+{
+    SB_LOCKED(&uploader->lock);
+    for (;;) {
+        parcel *pack = STAILQ_FIRST(&uploader->queue);
+        if (pack && (uploader->in_flight < IN_FLIGHT || pack->ticket->failure.code)) {
+            STAILQ_REMOVE_HEAD(&uploader->queue, link);
+            uploader->in_flight++;
+            failure->code = ticket_result(pack->ticket, failure);
+            return pack;
+        }
+        if (uploader->closing)
+            return NULL;
+        pthread_cond_wait(&uploader->changed, &uploader->lock);
+    }
+}
+
+static void *uploader_run(void *opaque)
+{
+    sb_uploader *uploader = opaque;
+    sbckpt_error failure;
+    for (parcel *pack; (pack = parcel_next(uploader, &failure));) {
+        if (!pack->data.data) {
+            if (failure.code == 0)
+                failure.code = spill_read(uploader, pack, &failure);
+            spill_release(uploader, pack);
+        }
+        sb_write write = {SB_AREA_DATA, pack->name.text, sb_buffer_bytes(&pack->data),
+                          SB_VERSION_NONE};
+        if (failure.code == 0)
+            uploader->backend->ops->blob_write(uploader->backend, &write, parcel_landed, pack);
+        else
+            parcel_landed(pack, &failure);
+    }
+    return NULL;
+}
+
+/* Waits until the pack has room in memory, or in the spill file. */
+static int room_claim(sb_uploader *uploader, parcel *pack, bool *spills, sbckpt_error *error)
+{
+    SB_LOCKED(&uploader->lock);
+    for (;;) {
+        SB_TRY(ticket_result(pack->ticket, error));
+        *spills = uploader->memory_bytes > 0 &&
+                  uploader->memory_bytes + pack->length > uploader->memory_limit;
+        if (!*spills || uploader->spilled_bytes + pack->length <= uploader->spill_limit)
+            break;
+        pthread_cond_wait(&uploader->changed, &uploader->lock);
+    }
+    if (*spills && uploader->spill_fd < 0)
+        SB_TRY(sb_spill_open(&uploader->spill_fd, error));
+    if (*spills) {
+        pack->spill_offset = uploader->spill_end;
+        uploader->spill_end += sb_pages_in(pack->length) * SB_PAGE;
+    }
+    *(*spills ? &uploader->spilled_bytes : &uploader->memory_bytes) += pack->length;
+    pack->ticket->pending++;
+    pack->ticket->bytes += pack->length;
+    return 0;
+}
+
+int sb_uploader_submit(sb_uploader *uploader, sb_ticket *ticket, sb_ref id, sb_buffer *data,
+                       sbckpt_error *error)
+{
+    SB_AUTO_FREE parcel *pack = malloc(sizeof(*pack));
+    if (!pack)
+        return sb_fail_memory(error);
+    *pack = (parcel){
+        .uploader = uploader, .ticket = ticket, .name = sb_pack_name_of(id), .length = data->length};
+
+    bool spills = false;
+    SB_TRY(room_claim(uploader, pack, &spills, error));
+    pack->data = *data;
+    *data = (sb_buffer){0};
+
+    sbckpt_error failure;
+    if (spills && spill_write(uploader, pack, &failure) != 0) {
+        spill_release(uploader, pack);
+        parcel_finish(SB_STEAL(pack), &failure, false);
+        return sb_fail_with(error, &failure);
+    }
+    SB_LOCKED(&uploader->lock);
+    STAILQ_INSERT_TAIL(&uploader->queue, pack, link);
+    pack = NULL;
+    pthread_cond_broadcast(&uploader->changed);
+    return 0;
+}
+
+void sb_uploader_cancel(sb_uploader *uploader, sb_ticket *ticket, const sbckpt_error *cause)
+{
+    SB_LOCKED(&uploader->lock);
+    ticket_fail(uploader, ticket, cause);
+}
+
+int sb_uploader_wait(sb_uploader *uploader, sb_ticket *ticket, sbckpt_error *error)
+{
+    SB_LOCKED(&uploader->lock);
+    while (ticket->pending > 0)
+        pthread_cond_wait(&uploader->changed, &uploader->lock);
+    return ticket_result(ticket, error);
+}
+
+void sb_uploader_backlog(sb_uploader *uploader, uint64_t *memory_bytes, uint64_t *spilled_bytes)
+{
+    SB_LOCKED(&uploader->lock);
+    *memory_bytes = uploader->memory_bytes;
+    *spilled_bytes = uploader->spilled_bytes;
+}
+
+int sb_uploader_new(sb_backend *backend, uint64_t memory_bytes, uint64_t spill_bytes,
+                    sb_uploader **result, sbckpt_error *error)
+{
+    SB_AUTO_FREE sb_uploader *uploader = malloc(sizeof(*uploader));
+    if (!uploader)
+        return sb_fail_memory(error);
+    *uploader = (sb_uploader){.backend = backend,
+                              .memory_limit = memory_bytes,
+                              .spill_limit = spill_bytes,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .changed = PTHREAD_COND_INITIALIZER,
+                              .spill_fd = -1};
+    STAILQ_INIT(&uploader->queue);
+    SB_TRY(sb_thread_start(&uploader->thread, "sbckpt-upload", uploader_run, uploader, error));
+    *result = SB_STEAL(uploader);
+    return 0;
+}
+
+void sb_uploader_free(sb_uploader *uploader)
+{
+    if (!uploader)
+        return;
+    pthread_mutex_lock(&uploader->lock);
+    uploader->closing = true;
+    pthread_cond_broadcast(&uploader->changed);
+    pthread_mutex_unlock(&uploader->lock);
+    pthread_join(uploader->thread, NULL);
+    sb_close_pointer(&uploader->spill_fd);
+    free(uploader);
+}
