@@ -2,6 +2,7 @@
 /* The contract of backend.h, on both backends. */
 /* Label: threaded */
 #include "support/backends.h"
+#include "support/tsan_ceph.h"
 
 #define RACERS 4
 #define ROUNDS 25
