@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * All that the rest of QEMU calls in sbckpt: the other end of the patch series.
+ * The caller holds the BQL unless a comment says otherwise.
+ */
+#ifndef SBCKPT_HOOKS_H
+#define SBCKPT_HOOKS_H
+
+#include "qapi/qapi-types-migration.h"
+
+bool sbckpt_parse_uri(const char *uri, SbckptMigrationArgs *args, Error **errp);
+
+/* Restores the guest, and is done with the migration when it returns. */
+void sbckpt_start_incoming(SbckptMigrationArgs *args, Error **errp);
+
+/* Unless it fails at once, it later ends the migration by itself. */
+void sbckpt_start_outgoing(SbckptMigrationArgs *args, Error **errp);
+
+/* Around the opening of the command line's drives.  @incoming may be NULL. */
+void sbckpt_drives_will_open(MigrationChannel *incoming);
+void sbckpt_drives_opened(void);
+
+/* Whether @command, which would spoil a producer's dirty log, may run. */
+bool sbckpt_allows(const char *command, Error **errp);
+
+/* Around a discard.  From any thread. */
+void sbckpt_ram_will_discard(RAMBlock *block, uint64_t offset, size_t length);
+void sbckpt_ram_discarded(RAMBlock *block, uint64_t offset, size_t length);
+
+/* Makes a buffer in guest RAM fit for a system call.  From any thread. */
+void sbckpt_ram_map(void *host, size_t length);
+
+/* Makes all guest RAM fit for the kernel, from now on. */
+void sbckpt_ram_map_all(void);
+
+/* Takes the status that QEMU would exit with, and returns the one it must. */
+int sbckpt_finish(int status);
+
+#endif

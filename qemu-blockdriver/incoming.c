@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* -incoming sbckpt:ID and migrate-incoming: restoring a checkpoint. */
+#include "qemu/osdep.h"
+#include "block/qdict.h"
+#include "migration/migration.h"
+#include "migration/misc.h"
+#include "monitor/monitor.h"
+#include "net/announce.h"
+#include "qapi/error.h"
+#include "qapi/qapi-visit-sbckpt-options.h"
+#include "qapi/qobject-input-visitor.h"
+#include "qemu/error-report.h"
+#include "qemu/timer.h"
+#include "qemu/yank.h"
+#include "qobject/qdict.h"
+#include "sbckpt/driver.h"
+#include "sbckpt/drives.h"
+#include "sbckpt/hooks.h"
+#include "sbckpt/machine.h"
+#include "sbckpt/producer-life.h"
+#include "sbckpt/ram.h"
+#include "sbckpt/state.h"
+#include "system/block-backend.h"
+#include "system/runstate.h"
+#include "system/system.h"
+
+/* A running guest is better served by waiting than by an error. */
+#define GUEST_TIMEOUT_NS (5 * 60 * NANOSECONDS_PER_SECOND)
+
+/* The command line's, opened once so that @latest means one thing. */
+static sbckpt_snapshot *early_checkpoint;
+
+bool sbckpt_parse_uri(const char *uri, SbckptMigrationArgs *args, Error **errp)
+{
+    g_autoptr(QDict) options = qdict_new();
+    SbckptMigrationArgs *parsed;
+    Visitor *v;
+
+    if (!sbckpt_name_parse(uri, "name", options, errp)) {
+        return false;
+    }
+    v = qobject_input_visitor_new_keyval(QOBJECT(options));
+    visit_type_SbckptMigrationArgs(v, NULL, &parsed, errp);
+    visit_free(v);
+    if (!parsed) {
+        return false;
+    }
+    *args = *parsed;
+    g_free(parsed);
+    return true;
+}
+
+/* It keeps a reference to the store, for the pager's sake. */
+static sbckpt_snapshot *checkpoint_open(SbckptMigrationArgs *args,
+                                        sbckpt_error *error)
+{
+    sbckpt_store *store =
+        sbckpt_drives_get_store(qapi_SbckptMigrationArgs_base(args), error);
+    sbckpt_snapshot *snapshot;
+    const sbckpt_info *info;
+
+    if (!store || sbckpt_snapshot_open(store, args->name, &snapshot, error)) {
+        sbckpt_store_put(store);
+        return NULL;
+    }
+    info = sbckpt_snapshot_get_info(snapshot);
+    if (info->kind == SBCKPT_CHECKPOINT) {
+        return snapshot;
+    }
+    sbckpt_error_setf(error, -ENOEXEC, "%s is %s, with no RAM or devices to "
+                      "restore; boot it with -drive driver=sbckpt,image=%s",
+                      info->id, info->final ? "the final image of a guest that "
+                      "powered off" : "an image", info->id);
+    sbckpt_snapshot_close(snapshot);
+    sbckpt_store_put(store);
+    return NULL;
+}
+
+static void guest_runs(void *opaque, bool running, RunState state)
+{
+    static bool has_run;
+
+    if (running && !has_run && !getenv("SBCKPT_TIMEOUT")) {
+        sbckpt_stores_set_timeout(GUEST_TIMEOUT_NS);
+    }
+    has_run |= running;
+}
+
+void sbckpt_drives_will_open(MigrationChannel *incoming)
+{
+    sbckpt_driver_environment.is_starting = true;
+    if (incoming &&
+        incoming->addr->transport == MIGRATION_ADDRESS_TYPE_SBCKPT) {
+        sbckpt_driver_environment.incoming = &incoming->addr->u.sbckpt;
+    }
+    qemu_add_vm_change_state_handler(guest_runs, NULL);
+}
+
+void sbckpt_drives_opened(void)
+{
+    SbckptMigrationArgs *args = sbckpt_driver_environment.incoming;
+    sbckpt_error error;
+
+    sbckpt_driver_environment = (SbckptDriverEnvironment) { };
+    if (args) {
+        early_checkpoint = checkpoint_open(args, &error);
+        if (!early_checkpoint ||
+            sbckpt_drives_move_early(early_checkpoint, &error) < 0) {
+            sbckpt_error_exit(&error);
+        }
+    }
+}
+
+/* Changes nothing in the machine, so that another attempt may follow. */
+static sbckpt_snapshot *restore_prepare(SbckptMigrationArgs *args,
+                                        sbckpt_error *error)
+{
+    sbckpt_snapshot *checkpoint = g_steal_pointer(&early_checkpoint);
+    sbckpt_store *store;
+    Error *err = NULL;
+
+    checkpoint = checkpoint ?: checkpoint_open(args, error);
+    if (!checkpoint || sbckpt_machine_check(checkpoint, &err)) {
+        return checkpoint;
+    }
+    sbckpt_error_take(error, -ENOEXEC, err);
+    store = sbckpt_snapshot_get_store(checkpoint);
+    sbckpt_snapshot_close(checkpoint);
+    sbckpt_store_put(store);
+    return NULL;
+}
+
+static void warn_of_private_series(void)
+{
+    g_autoptr(GArray) drives = sbckpt_drives_list();
+
+    for (unsigned i = 0; i < drives->len; i++) {
+        SbckptDrive *drive = &g_array_index(drives, SbckptDrive, i);
+        BDRVSbckptState *s = sbckpt_node_state(drive->bs);
+
+        if (sbckpt_node_names_series(s) &&
+            blk_supports_write_perm(drive->blk)) {
+            warn_report("sbckpt: drive '%s' is now a private view of the "
+                        "checkpoint's disk, not the disk of series '%s'; with "
+                        "no producer its writes are dropped at exit",
+                        drive->name, s->options->image);
+        }
+    }
+}
+
+/* RAM comes before the devices, which read and write it as they load. */
+static int restore_load(sbckpt_snapshot *checkpoint, SbckptLoad when,
+                        sbckpt_error *error)
+{
+    SbckptProducer *producer = sbckpt_producer_current();
+    sbckpt_load load;
+    Error *err = NULL;
+
+    if (sbckpt_load_parse(SbckptLoad_str(when), &load, error) ||
+        sbckpt_drives_move(checkpoint, error) ||
+        sbckpt_ram_restore(checkpoint, load, error) ||
+        sbckpt_state_load(checkpoint, error)) {
+        /* What does not fit here is a machine that differs, not a misuse. */
+        if (error->code == -EINVAL || error->code == -ENOENT) {
+            error->code = -ENOEXEC;
+        }
+        return error->code;
+    }
+    bdrv_activate_all(&err);
+    if (err) {
+        return sbckpt_error_take(error, -EIO, err);
+    }
+    if (producer) {
+        return sbckpt_producer_arm(producer, error);
+    }
+    warn_of_private_series();
+    return 0;
+}
+
+static void restore_complete(MigrationIncomingState *mis)
+{
+    qemu_announce_self(&mis->announce_timer, migrate_announce_params());
+    if (autostart) {
+        vm_start();
+    } else {
+        runstate_set(RUN_STATE_PAUSED);
+    }
+    migrate_set_state(&mis->state, MIGRATION_STATUS_ACTIVE,
+                      MIGRATION_STATUS_COMPLETED);
+    yank_unregister_instance(MIGRATION_YANK_INSTANCE);
+}
+
+void sbckpt_start_incoming(SbckptMigrationArgs *args, Error **errp)
+{
+    MigrationIncomingState *mis = migration_incoming_get_current();
+    sbckpt_error error;
+    sbckpt_snapshot *checkpoint = restore_prepare(args, &error);
+    int ret;
+
+    if (!checkpoint) {
+        if (!monitor_cur()) {
+            sbckpt_error_exit(&error);
+        }
+        migrate_set_state(&mis->state, MIGRATION_STATUS_SETUP,
+                          MIGRATION_STATUS_NONE);
+        error_setg(errp, "%s", error.message);
+        return;
+    }
+
+    migrate_set_state(&mis->state, MIGRATION_STATUS_SETUP,
+                      MIGRATION_STATUS_ACTIVE);
+    ret = restore_load(checkpoint, args->load, &error);
+    sbckpt_snapshot_close(checkpoint);
+    if (ret == 0) {
+        restore_complete(mis);
+        return;
+    }
+
+    migrate_set_state(&mis->state, MIGRATION_STATUS_ACTIVE,
+                      MIGRATION_STATUS_FAILED);
+    if (mis->exit_on_error) {
+        sbckpt_error_exit(&error);
+    }
+    error_setg(errp, "%s", error.message);
+}

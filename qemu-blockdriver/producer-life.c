@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "qemu/osdep.h"
+#include "exec/memory.h"
+#include "hw/qdev-core.h"
+#include "qapi/error.h"
+#include "qemu/error-report.h"
+#include "qemu/timer.h"
+#include "sbckpt/dirty-log.h"
+#include "sbckpt/drives.h"
+#include "sbckpt/hooks.h"
+#include "sbckpt/machine.h"
+#include "sbckpt/main-thread.h"
+#include "sbckpt/producer-life.h"
+#include "sbckpt/ram.h"
+#include "system/reset.h"
+#include "system/runstate.h"
+#include "system/system.h"
+
+/* For what is left to do at exit, which is to give up leases. */
+#define EXIT_TIMEOUT_NS (2 * NANOSECONDS_PER_SECOND)
+
+static SbckptProducer *current;
+
+SbckptProducer *sbckpt_producer_current(void)
+{
+    return current;
+}
+
+typedef struct Opening {
+    SbckptProducer *producer;
+    sbckpt_pager *pager;
+    sbckpt_producer *handle;
+    sbckpt_error *error;
+} Opening;
+
+static void handle_open(void *opaque)
+{
+    Opening *opening = opaque;
+    SbckptProducer *producer = opening->producer;
+    SbckptProperties *given = producer->options;
+    sbckpt_producer_options options =
+        SBCKPT_INIT(sbckpt_producer_options,
+                    .host = &sbckpt_capture_host,
+                    .opaque = producer,
+                    .pager = opening->pager,
+                    .interval_ns = producer->interval_ns,
+                    .memory_bytes = given->memory,
+                    .codec = given->codec == SBCKPT_CODEC_NAME_ZSTD ?
+                             SBCKPT_CODEC_ZSTD : SBCKPT_CODEC_LZ4,
+                    .append = given->append);
+    sbckpt_producer *handle;
+
+    if (sbckpt_producer_open(producer->store, given->series, &options, &handle,
+                             opening->error) < 0) {
+        return;
+    }
+    if (sbckpt_producer_start(handle, opening->error) < 0) {
+        sbckpt_producer_close(handle, NULL);
+        return;
+    }
+    opening->handle = handle;
+}
+
+static int producer_open(SbckptProducer *producer, sbckpt_error *error)
+{
+    Opening opening = { producer, sbckpt_ram_pager(error), .error = error };
+    Error *err = NULL;
+
+    if (!opening.pager) {
+        return error->code;
+    }
+    /* Boot files are read now, before they change or -daemonize moves away. */
+    if (!sbckpt_capture_check(producer, &err) || !sbckpt_machine_files(&err)) {
+        return sbckpt_error_take(error, -ENOEXEC, err);
+    }
+
+    /* Waiting out a dead writer's lease must not hold up a running guest. */
+    if (runstate_is_running()) {
+        sbckpt_main_offload(handle_open, &opening);
+    } else {
+        handle_open(&opening);
+    }
+    producer->handle = opening.handle;
+    return producer->handle ? 0 : error->code;
+}
+
+int sbckpt_producer_arm(SbckptProducer *producer, sbckpt_error *error)
+{
+    if (producer->store) {
+        return 0;
+    }
+    producer->store =
+        sbckpt_drives_get_store(qapi_SbckptProperties_base(producer->options),
+                                error);
+    if (!producer->store || producer_open(producer, error) < 0) {
+        sbckpt_store_put(g_steal_pointer(&producer->store));
+        return error->code;
+    }
+    return 0;
+}
+
+static void machine_done(Notifier *notifier, void *data)
+{
+    SbckptProducer *producer =
+        container_of(notifier, SbckptProducer, on_machine_done);
+    sbckpt_error error;
+
+    if (!runstate_check(RUN_STATE_INMIGRATE) &&
+        sbckpt_producer_arm(producer, &error) < 0) {
+        sbckpt_error_exit(&error);
+    }
+}
+
+static void arm_after_migration(void *opaque)
+{
+    sbckpt_error error;
+
+    if (current && sbckpt_producer_arm(current, &error) < 0) {
+        error_report("sbckpt: no checkpoints will be taken: %s", error.message);
+    }
+}
+
+/* A guest that came by an ordinary migration is worth more than its series. */
+static void run_state_changed(void *opaque, bool running, RunState state)
+{
+    SbckptProducer *producer = opaque;
+
+    if (running && !producer->store) {
+        sbckpt_main_post(arm_after_migration, NULL);
+    }
+}
+
+static void machine_shuts_down(Notifier *notifier, void *data)
+{
+    SbckptProducer *producer =
+        container_of(notifier, SbckptProducer, on_shutdown);
+    sbckpt_save_options options =
+        SBCKPT_INIT(sbckpt_save_options, .kind = SBCKPT_SAVE_FINAL);
+    sbckpt_error error;
+
+    if (*(ShutdownCause *)data != SHUTDOWN_CAUSE_GUEST_SHUTDOWN ||
+        !producer->handle || producer->is_powered_off) {
+        return;
+    }
+    producer->is_powered_off = true;
+    if (sbckpt_producer_save(producer->handle, &options, &error) < 0) {
+        error_report("sbckpt: %s", error.message);
+    }
+}
+
+static void machine_reset(void *opaque)
+{
+    ((SbckptProducer *)opaque)->is_powered_off = false;
+}
+
+SbckptProducer *sbckpt_producer_new(SbckptProperties *options,
+                                    uint64_t interval_ns, Error **errp)
+{
+    SbckptProducer *producer;
+    sbckpt_error error;
+
+    if (current) {
+        error_setg(errp, "there is a producer already, on series '%s'",
+                   current->options->series);
+        return NULL;
+    }
+    if (global_dirty_tracking & GLOBAL_DIRTY_DIRTY_RATE) {
+        error_setg(errp, "the dirty rate is being measured; try again later");
+        return NULL;
+    }
+
+    current = producer = g_new0(SbckptProducer, 1);
+    producer->options = options;
+    producer->interval_ns = interval_ns;
+    producer->on_shutdown.notify = machine_shuts_down;
+    qemu_register_shutdown_notifier(&producer->on_shutdown);
+    qemu_register_reset(machine_reset, producer);
+    producer->on_run = qemu_add_vm_change_state_handler(run_state_changed,
+                                                        producer);
+
+    if (!phase_check(PHASE_MACHINE_READY)) {
+        producer->on_machine_done.notify = machine_done;
+        qemu_add_machine_init_done_notifier(&producer->on_machine_done);
+    } else if (!runstate_check(RUN_STATE_INMIGRATE) &&
+               sbckpt_producer_arm(producer, &error) < 0) {
+        error_setg(errp, "%s", error.message);
+        sbckpt_producer_free(producer);
+        return NULL;
+    }
+    return producer;
+}
+
+static void handle_stopped(void *flag)
+{
+    sbckpt_main_post(sbckpt_set_flag, flag);
+}
+
+/* The producer stays, unarmed, for whoever owns it to free. */
+static int producer_close(SbckptProducer *producer)
+{
+    sbckpt_producer *handle = g_steal_pointer(&producer->handle);
+    bool is_stopped = false;
+    sbckpt_error error;
+    int ret;
+
+    if (!handle) {
+        return 0;
+    }
+    sbckpt_producer_stop(handle, handle_stopped, &is_stopped);
+    sbckpt_main_wait(&is_stopped);
+    ret = sbckpt_producer_close(handle, &error);
+    if (ret < 0) {
+        error_report("sbckpt: could not finish series '%s': %s",
+                     producer->options->series, error.message);
+    }
+    sbckpt_log_stop();
+    return ret;
+}
+
+void sbckpt_producer_free(SbckptProducer *producer)
+{
+    if (!producer) {
+        return;
+    }
+    producer_close(producer);
+    if (producer->on_machine_done.notify) {
+        qemu_remove_machine_init_done_notifier(&producer->on_machine_done);
+    }
+    notifier_remove(&producer->on_shutdown);
+    qemu_unregister_reset(machine_reset, producer);
+    qemu_del_vm_change_state_handler(producer->on_run);
+    sbckpt_store_put(producer->store);
+    g_free(producer);
+    current = NULL;
+}
+
+bool sbckpt_allows(const char *command, Error **errp)
+{
+    if (current) {
+        error_setg(errp, "%s would spoil the checkpoints of series '%s'; "
+                   "delete the sbckpt object first", command,
+                   current->options->series);
+    }
+    return !current;
+}
+
+int sbckpt_finish(int status)
+{
+    int ret = current ? producer_close(current) : 0;
+
+    if (!sbckpt_drives_are_durable()) {
+        sbckpt_stores_set_timeout(EXIT_TIMEOUT_NS);
+    }
+    return status ?: sbckpt_exit_status(ret);
+}

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * The process's store handles, and libsbckpt's errors as QEMU's.  For the
+ * emulator and the tools alike; main thread only.
+ */
+#ifndef SBCKPT_STORES_H
+#define SBCKPT_STORES_H
+
+#include <sbckpt.h>
+
+#include "qapi/qapi-types-sbckpt-options.h"
+
+/*
+ * There is one handle for each location, because only users of one handle can
+ * share a series' lease.  Each get takes a reference, and a put drops it.
+ */
+sbckpt_store *sbckpt_store_get(const SbckptStoreOptions *options,
+                               sbckpt_error *error);
+sbckpt_store *sbckpt_store_get_again(sbckpt_store *store);
+void sbckpt_store_put(sbckpt_store *store);
+
+/* For every store, open now or later. */
+void sbckpt_stores_set_timeout(uint64_t timeout_ns);
+
+/* Splits "sbckpt:NAME[,KEY=VALUE...]" into @options, NAME under @name_key. */
+bool sbckpt_name_parse(const char *text, const char *name_key, QDict *options,
+                       Error **errp);
+
+/* Fills @error as the library would, and returns @code. */
+int sbckpt_error_setf(sbckpt_error *error, int code, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
+
+/* The same with the message of @err, which it frees. */
+int sbckpt_error_take(sbckpt_error *error, int code, Error *err);
+
+/* Reports @error, and exits with the status that stands for it. */
+G_NORETURN void sbckpt_error_exit(const sbckpt_error *error);
+
+#endif
