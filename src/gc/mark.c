@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gc/mark.h"
+
+#include "catalog/manifest.h"
+#include "util/error.h"
+
+#define LEVELS 8 /* more than the largest volume's tree has */
+#define MANIFESTS_AT_ONCE 256
+#define NODES_AT_ONCE 1024
+#define INDEXES_AT_ONCE 64
+
+typedef struct ref_stack {
+    sb_ref *refs;
+    size_t count, capacity;
+} ref_stack;
+
+/* Nodes wait by level. Reading one level adds only to the next below, so each stays bounded. */
+typedef struct walk {
+    sb_shelf *shelf;
+    sb_marks *marks;
+    ref_stack unread[LEVELS];
+    const sb_ref *reading;
+    unsigned level; /* of the nodes being read */
+} walk;
+
+void sb_marks_free(sb_marks *marks)
+{
+    sb_refset_free(&marks->records);
+    sb_refset_free(&marks->metadata);
+}
+
+static void walk_free(walk *run)
+{
+    for (unsigned level = 0; level < LEVELS; level++)
+        free(run->unread[level].refs);
+}
+
+/* Marks a manifest or a node, and stacks it up for reading if it is new. */
+static int metadata_mark(sb_marks *marks, ref_stack *unread, sb_ref ref, sbckpt_error *error)
+{
+    int is_new = sb_ref_is_hole(ref) ? 0 : sb_refset_add(&marks->metadata, ref);
+    if (is_new == 0)
+        return 0;
+    if (is_new < 0 || sb_refset_add(&marks->records, ref) < 0 ||
+        !SB_ARRAY_GROW(unread->refs, unread->capacity, unread->count))
+        return sb_fail_memory(error);
+    unread->refs[unread->count++] = ref;
+    return 0;
+}
+
+static int node_accept(void *opaque, size_t index, const sb_record *record, sbckpt_error *error)
+{
+    walk *run = opaque;
+    sb_node node;
+    int code = record->kind == SB_RECORD_NODE ? sb_node_parse(record->data, &node) : -EBADMSG;
+    if (code == -ENOTSUP)
+        return sb_fail(error, code, "%s has a tree node in format %u; upgrade sbckpt",
+                       sb_pack_name_of(run->reading[index]).text, record->data.data[0]);
+    if (code != 0 || node.level != run->level)
+        return sb_shelf_damage(run->shelf, run->reading[index],
+                               "a record is not the tree node that it should be", error);
+
+    for (const sb_ref *ref = node.refs; ref < node.refs + SB_FANOUT; ref++) {
+        if (node.level > 0)
+            SB_TRY(metadata_mark(run->marks, &run->unread[node.level - 1], *ref, error));
+        else if (!sb_ref_is_hole(*ref) && sb_refset_add(&run->marks->records, *ref) < 0)
+            return sb_fail_memory(error);
+    }
+    return 0;
+}
+
+/* Reads the lowest level that has `least` nodes waiting, until none has. */
+static int nodes_read(walk *run, size_t least, sbckpt_error *error)
+{
+    for (unsigned level = 0; level < LEVELS;) {
+        ref_stack *unread = &run->unread[level];
+        if (unread->count < least) {
+            level++;
+            continue;
+        }
+        size_t count = sb_min(unread->count, NODES_AT_ONCE);
+        unread->count -= count;
+        run->reading = unread->refs + unread->count;
+        run->level = level;
+        SB_TRY(sb_shelf_fetch(run->shelf, run->reading, count, node_accept, run, error));
+        level = 0;
+    }
+    return 0;
+}
+
+static int manifest_accept(void *opaque, size_t index, const sb_record *record, sbckpt_error *error)
+{
+    walk *run = opaque;
+    if (record->kind != SB_RECORD_MANIFEST)
+        return sb_shelf_damage(run->shelf, run->reading[index], "a record is no manifest", error);
+
+    SB_AUTO_MANIFEST sb_manifest manifest = {0};
+    sbckpt_error cause;
+    if (sb_manifest_parse(record->data, &manifest, &cause) != 0)
+        return sb_fail(error, cause.code, "the manifest in %s of %s %s",
+                       sb_pack_name_of(run->reading[index]).text, run->shelf->backend->location,
+                       cause.message);
+    for (size_t i = 0; i < manifest.count; i++) {
+        sb_tree tree = manifest.volumes[i].tree;
+        ref_stack *unread = &run->unread[sb_tree_top(tree.size_bytes)];
+        SB_TRY(metadata_mark(run->marks, unread, tree.root, error));
+    }
+    return 0;
+}
+
+static int manifests_read(walk *run, const sb_ref *manifests, size_t count, sbckpt_error *error)
+{
+    sb_ref fresh[MANIFESTS_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+        int is_new =
+            sb_ref_is_hole(manifests[i]) ? 0 : sb_refset_add(&run->marks->metadata, manifests[i]);
+        if (is_new < 0 || (is_new && sb_refset_add(&run->marks->records, manifests[i]) < 0))
+            return sb_fail_memory(error);
+        fresh[i] = is_new ? manifests[i] : (sb_ref){0};
+    }
+    run->reading = fresh;
+    int result = sb_shelf_fetch(run->shelf, fresh, count, manifest_accept, run, error);
+    run->reading = NULL;
+    return result;
+}
+
+int sb_mark_manifests(sb_shelf *shelf, sb_marks *marks, const sb_ref *manifests, size_t count,
+                      sbckpt_error *error)
+{
+    SB_CLEANUP(walk_free) walk run = {shelf, marks};
+    for (size_t done = 0; done < count; done += MANIFESTS_AT_ONCE) {
+        SB_TRY(
+            manifests_read(&run, manifests + done, sb_min(count - done, MANIFESTS_AT_ONCE), error));
+        SB_TRY(nodes_read(&run, NODES_AT_ONCE, error));
+    }
+    return nodes_read(&run, 1, error);
+}
+
+static int pack_bases_mark(sb_shelf *shelf, sb_marks *marks, sb_ref pack, const sb_index *index,
+                           sbckpt_error *error)
+{
+    /* An addition may move the pack's bitmap. */
+    uint32_t end = sb_refset_slots(&marks->records, pack)->word_count * 64;
+    const sb_index_entry *entry = index->entries, *last = index->entries + index->count;
+    for (uint32_t slot = 0; slot < end; slot++) {
+        sb_ref ref = sb_ref_at(pack, slot);
+        if (!sb_refset_has(&marks->records, ref))
+            continue;
+        while (entry != last && entry->slot < slot)
+            entry++;
+        if (entry == last || entry->slot != slot)
+            return sb_shelf_damage(shelf, ref, "it lacks a record", error);
+        if (entry->kind == SB_RECORD_DELTA && sb_refset_add(&marks->records, entry->base) < 0)
+            return sb_fail_memory(error);
+    }
+    return 0;
+}
+
+static int packs_bases_mark(sb_shelf *shelf, sb_marks *marks, const sb_ref *packs, size_t count,
+                            sbckpt_error *error)
+{
+    const sb_index *indexes[INDEXES_AT_ONCE];
+    int result = sb_shelf_indexes(shelf, packs, count, indexes, error);
+    for (size_t i = 0; i < count; i++) {
+        if (result == 0)
+            result = pack_bases_mark(shelf, marks, packs[i], indexes[i], error);
+        sb_item_drop(indexes[i]);
+    }
+    return result;
+}
+
+int sb_mark_bases(sb_shelf *shelf, sb_marks *marks, sbckpt_error *error)
+{
+    size_t count = marks->records.pack_count;
+    SB_AUTO_FREE sb_ref *packs = sb_refset_packs(&marks->records);
+    if (!packs)
+        return sb_fail_memory(error);
+    for (size_t done = 0; done < count; done += INDEXES_AT_ONCE)
+        SB_TRY(packs_bases_mark(shelf, marks, packs + done, sb_min(count - done, INDEXES_AT_ONCE),
+                                error));
+    return 0;
+}

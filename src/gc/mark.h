@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Marking finds the records that some manifests reach. It reads each manifest
+ * and node once, many at a time, and no page. For one thread at a time.
+ *
+ * After a failure the marks are incomplete, and must not be used.
+ */
+#ifndef SB_GC_MARK_H
+#define SB_GC_MARK_H
+
+#include "pack/refset.h"
+#include "pack/shelf.h"
+
+/* All zeros is an empty one. */
+typedef struct sb_marks {
+    sb_refset records;  /* all that is reached */
+    sb_refset metadata; /* those of them that are manifests or nodes */
+} sb_marks;
+
+#define SB_AUTO_MARKS SB_CLEANUP(sb_marks_free)
+
+void sb_marks_free(sb_marks *marks);
+
+/* Adds manifests, with their nodes and pages. Holes and repeats are ignored. */
+int sb_mark_manifests(sb_shelf *shelf, sb_marks *marks, const sb_ref *manifests, size_t count,
+                      sbckpt_error *error);
+
+/*
+ * Adds the bases of the marked deltas; call it last. It reads the index of every
+ * marked pack, and fails with -EBADMSG if one lacks a marked record.
+ */
+int sb_mark_bases(sb_shelf *shelf, sb_marks *marks, sbckpt_error *error);
+
+#endif
