@@ -15,6 +15,7 @@ typedef struct keeper_cut {
     sb_contents *frozen;
     size_t count;
     uint64_t journal_position;
+    int64_t time_ns;
 } keeper_cut;
 
 static void cut_release(keeper_cut *cut)
@@ -44,6 +45,7 @@ static int cut_take(sb_keeper *keeper, keeper_cut *cut, sbckpt_error *error)
     cut->journal_position = sb_journal_position(keeper->writer);
     sb_overlays_freeze(overlays, count, cut->frozen);
     cut->count = count;
+    cut->time_ns = sb_wall_ns();
     return 0;
 }
 
@@ -75,9 +77,10 @@ static int cut_commit(sb_keeper *keeper, const keeper_cut *cut, sb_publish publi
             return result;
         }
     }
-    sb_commit_ending ending = {.info = SBCKPT_INIT(sbckpt_commit_info, .kind = SBCKPT_IMAGE),
-                               .publish = publish,
-                               .journal_position = cut->journal_position};
+    sb_commit_ending ending = {
+        .info = SBCKPT_INIT(sbckpt_commit_info, .kind = SBCKPT_IMAGE, .time_ns = cut->time_ns),
+        .publish = publish,
+        .journal_position = cut->journal_position};
     return sb_commit_end_sync(commit, &ending, id, error);
 }
 
@@ -89,6 +92,27 @@ static void cut_note_stable(sb_keeper *keeper, const keeper_cut *cut)
         member->committed_generation = cut->frozen[i].generation;
         member->flushed_generation = sb_max(member->flushed_generation, cut->frozen[i].generation);
     }
+}
+
+/*
+ * With the commit lock, once a draft is stable. A member that keeps much on the
+ * local disk lets go of it, and reads it from the store from now on.
+ */
+static void space_reclaim(sb_keeper *keeper, const keeper_cut *cut)
+{
+    sbckpt_snapshot *stable = NULL;
+    for (size_t i = 0; i < cut->count; i++) {
+        const sb_member *member = keeper->members[i];
+        const sbckpt_volume *base;
+        if (sb_slots_held_bytes(cut->frozen[i].map.slots) < keeper->local_max_bytes)
+            continue;
+        if (!stable && sb_writer_open_stable(keeper->writer, &stable, NULL) != 0)
+            return; /* the next draft tries again */
+        if (sbckpt_snapshot_find_volume(stable, sbckpt_volume_name(member->volume), &base, NULL) ==
+            0)
+            sb_overlay_rebase(member->overlay, base, &cut->frozen[i]);
+    }
+    sbckpt_snapshot_close(stable);
 }
 
 /* With the commit lock. Small flushes go on meanwhile. */
@@ -104,6 +128,7 @@ static int draft_commit(sb_keeper *keeper, sbckpt_error *error)
         SB_LOCKED(&keeper->journal_lock);
         cut_note_stable(keeper, &cut);
     }
+    space_reclaim(keeper, &cut);
     return 0;
 }
 

@@ -7,6 +7,7 @@
 #include "util/error.h"
 #include "writer/journal.h"
 
+#define LOCAL_MAX_BYTES (2 * SB_GIB)
 #define IDLE_NS (3600 * SB_SECOND) /* the ticker has work only when its bell rings */
 
 static pthread_mutex_t keepers_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -142,6 +143,7 @@ int sb_member_open(sbckpt_store *store, const char *series, const sbckpt_disk_op
         return sb_fail_memory(error);
     *keeper = (sb_keeper){.next = keepers,
                           .store = store,
+                          .local_max_bytes = LOCAL_MAX_BYTES,
                           .commit_lock = PTHREAD_MUTEX_INITIALIZER,
                           .journal_lock = PTHREAD_MUTEX_INITIALIZER,
                           .request_lock = PTHREAD_MUTEX_INITIALIZER};

@@ -38,6 +38,7 @@ struct sb_keeper {
     pthread_mutex_t commit_lock;
     sb_member *members[SBCKPT_VOLUMES_MAX];
     size_t member_count;
+    uint64_t local_max_bytes; /* a member with this much in its spill file is rebased on a draft */
 
     pthread_mutex_t journal_lock;
     uint64_t journal_cost; /* of the entries since the last draft began, in pages */
