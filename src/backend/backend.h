@@ -67,7 +67,7 @@ typedef struct sb_extent {
 } sb_extent;
 
 /* All extents of one read see the same version of the blob. */
-typedef struct sb_read {
+typedef struct sb_read { /* NOLINT(clang-analyzer-optin.performance.Padding): in, then out */
     sb_area area;
     const char *name;
     sb_extent *extents;

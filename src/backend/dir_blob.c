@@ -80,9 +80,8 @@ static int lock_try(const sb_dir *dir, const char *name, uint64_t version, int *
         return -EAGAIN;
     if (version != SB_VERSION_ANY && version != version_of(&held))
         return sb_object_fail(&dir->base, name, -ECANCELED, error);
-    *locked = fd;
-    fd = -1;
-    return 0;
+    *locked = fcntl(fd, F_DUPFD_CLOEXEC, 0); /* shares the lock */
+    return *locked < 0 ? fail_blob(dir, "change", name, error) : 0;
 }
 
 int sb_dir_blob_lock(sb_dir *dir, const char *name, uint64_t version, uint64_t start_ns, int *fd,

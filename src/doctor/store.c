@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-#if __has_include("catalog/store.h")
 #include "catalog/store.h"
 
 #include "backend/health.h"
@@ -143,4 +142,3 @@ int sbckpt_doctor_check_store(const char *location, const sbckpt_store_options *
     sbckpt_store_close(store);
     return result;
 }
-#endif

@@ -1,7 +1,4 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/catalog)
-  return()
-endif()
 pkg_check_modules(CPSTORE_LIBS REQUIRED IMPORTED_TARGET jansson libnbd)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
