@@ -7,6 +7,7 @@ include(GNUInstallDirs)
 include(CTest)
 
 set(SBCKPT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+option(SBCKPT_FUZZ "Build the fuzzers, and nothing else that runs; needs clang" OFF)
 option(SBCKPT_WERROR "Treat warnings as errors" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -23,6 +24,10 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes
                     -Wvla -Wundef -Wno-missing-field-initializers
                     $<$<BOOL:${SBCKPT_WERROR}>:-Werror>)
+if(SBCKPT_FUZZ)
+  set(SBCKPT_SANITIZE address,undefined)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
 if(SBCKPT_SANITIZE)
   add_compile_options(-O1 -fsanitize=${SBCKPT_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
@@ -32,10 +37,17 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 
+if(SBCKPT_FUZZ)
+  add_subdirectory(src EXCLUDE_FROM_ALL)
+  add_subdirectory(test/fuzz)
+  return()
+endif()
+
 add_subdirectory(src)
 if(EXISTS ${PROJECT_SOURCE_DIR}/tools/cpstore/CMakeLists.txt)
   add_subdirectory(tools/cpstore)
 endif()
 if(BUILD_TESTING)
   add_subdirectory(test/unit)
+  add_subdirectory(test/fuzz)
 endif()

@@ -22,6 +22,7 @@ _EXAMPLES = """examples:
   tools/check lint                  every linter: the steps before `unit`
   tools/check format tidy src/pack  some linters, on some files or folders
   tools/check unit -R pack          arguments for ctest
+  tools/check fuzz 600              seconds for each fuzzer
   tools/check system -k restore     arguments for pytest
 """
 
@@ -58,7 +59,10 @@ def _run_step(name: str, step: Step, arguments: Sequence[str]) -> tuple[bool, fl
 def main() -> None:
     with ExitStack() as stack:
         suites = Suites(stack)
-        tests = {"unit": suites.unit, "threads": suites.threads, "system": suites.system}
+        tests = {
+            test.__name__: test
+            for test in (suites.unit, suites.threads, suites.fuzz, suites.system)
+        }
         steps: dict[str, Step] = {**lint.LINTERS, **tests}
         chosen, arguments = _parse_arguments(steps)
         provision_and_enter()

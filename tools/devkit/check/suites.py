@@ -13,6 +13,7 @@ from devkit.process import run
 from devkit.provision import cmake
 
 _UNIT_POOL = "unit"
+_FUZZ_SECONDS = "3"
 # Each runs guests, and some a cluster of their own.
 _MAX_SYSTEM_JOBS = 4
 
@@ -51,6 +52,15 @@ class Suites:
 
     def threads(self, arguments: Sequence[str]) -> None:
         self._ctest("tsan", "thread", ["-L", "threaded", *arguments])
+
+    def fuzz(self, arguments: Sequence[str]) -> None:
+        """Needs no cluster. Its one argument is the seconds for each fuzzer."""
+        folder = paths.BUILD / "fuzz"
+        cmake.build(folder, "-DSBCKPT_FUZZ=ON", "-DCMAKE_C_COMPILER=clang")
+        seconds = arguments[0] if arguments else _FUZZ_SECONDS
+        for fuzzer in sorted(path.stem for path in paths.ROOT.glob("test/fuzz/fuzz_*.c")):
+            options = [f"{fuzzer}.corpus", f"-max_total_time={seconds}", "-timeout=60"]
+            run(*_fixed_address_space(), f"./{fuzzer}", *options, cwd=folder / "test/fuzz")
 
     def system(self, arguments: Sequence[str]) -> None:
         whole_suite = [f"-n{min(JOBS, _MAX_SYSTEM_JOBS)}", "--dist=worksteal", "--durations=10"]

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Each input is a whole store, which is listed, read, and recovered from its journal. */
+#include "catalog/list.h"
+#include "fuzz.h"
+#include "memory.h"
+#include "writer/journal.h"
+
+#define SERIES "a"
+#define VOLUME "disk/d"
+#define VOLUME_BYTES (300 * SB_PAGE)
+
+static const sbckpt_writer_options small_writer = {sizeof(small_writer), .memory_bytes = 1,
+                                                   .workers = 1};
+
+static int store_load(sb_bytes input, sbckpt_store **store, sbckpt_error *error)
+{
+    return sb_store_attach(memory_load(input), &(sbckpt_store_options){0}, NULL, store, error);
+}
+
+static int snapshot_read(void *store, const sbckpt_info *info)
+{
+    sbckpt_error error;
+    sbckpt_snapshot *snapshot;
+    char id[SBCKPT_ID_BYTES];
+    for (size_t i = 0; i < info->tag_count; i++) {
+        stpcpy(stpcpy(stpcpy(id, info->series), "@"), info->tags[i]);
+        sbckpt_snapshot_resolve(store, id, id, &error);
+    }
+    if (sbckpt_snapshot_open(store, info->id, &snapshot, &error) != 0)
+        return 0;
+    const sbckpt_volume *volume;
+    for (size_t i = 0; (volume = sbckpt_snapshot_volume_at(snapshot, i)); i++) {
+        uint8_t start[4 * SB_PAGE];
+        sbckpt_volume_read(volume, 0, start, sb_min(sizeof(start), sbckpt_volume_size(volume)),
+                           &error);
+    }
+    sbckpt_snapshot_close(snapshot);
+    return 0;
+}
+
+static int series_read(void *store, const sbckpt_series_info *series)
+{
+    sbckpt_error error;
+    sbckpt_series_list(store, series->name, 0, snapshot_read, store, &error);
+    return 0;
+}
+
+/* A series that has a writer is left alone, since waiting that out takes time. */
+static void journal_fold(sbckpt_store *store)
+{
+    sbckpt_error error;
+    sb_series series;
+    sbckpt_writer *writer;
+    if (sb_series_load(store, SERIES, &series, &error) == 0 && series.writer.id == 0 &&
+        !sb_ref_is_hole(series.draft) &&
+        sbckpt_writer_open(store, SERIES, &small_writer, &writer, &error) == 0)
+        sbckpt_writer_close(writer);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
+{
+    sbckpt_error error;
+    sbckpt_store *store;
+    if (store_load((sb_bytes){data, length}, &store, &error) != 0)
+        return 0;
+    sbckpt_store_list(store, series_read, store, &error);
+    journal_fold(store);
+    sbckpt_store_close(store);
+    return 0;
+}
+
+static void store_seed(sbckpt_store *store)
+{
+    SB_AUTO_BUFFER sb_buffer input = {0};
+    memory_save(store->backend, &input);
+    fuzz_seed(sb_buffer_bytes(&input));
+}
+
+static int page_commit(sbckpt_writer *writer, sbckpt_start start, const uint8_t *page,
+                       const char *tag, sbckpt_error *error)
+{
+    unsigned volume;
+    sbckpt_commit *commit;
+    char id[SBCKPT_ID_BYTES];
+    sbckpt_volume_spec spec =
+        SBCKPT_INIT(sbckpt_volume_spec, .name = VOLUME, .size_bytes = VOLUME_BYTES, .start = start);
+    SB_TRY(sbckpt_commit_begin(writer, &commit, error));
+    SB_TRY(sbckpt_commit_add_volume(commit, &spec, &volume, error));
+    SB_TRY(sbckpt_commit_write(commit, volume, 0, page, SB_PAGE, error));
+    return sbckpt_commit_finish(commit, &SBCKPT_INIT(sbckpt_commit_info, .tag = tag), id, error);
+}
+
+static int seeds_make(sbckpt_store *store, sbckpt_error *error)
+{
+    uint8_t page[SB_PAGE];
+    memset(page, 'x', SB_PAGE);
+    sbckpt_writer *writer;
+    SB_TRY(sbckpt_writer_open(store, SERIES, &small_writer, &writer, error));
+    SB_TRY(page_commit(writer, SBCKPT_START_EMPTY, page, "t", error));
+    store_seed(store);
+    for (page[0] = 1; page[0] <= 2; page[0]++)
+        SB_TRY(page_commit(writer, SBCKPT_START_PREVIOUS, page, NULL, error));
+    store_seed(store);
+
+    const sb_journal_extent zeros[] = {{0, 1}, {5, 290}};
+    SB_TRY(sb_journal_append(writer, VOLUME, VOLUME_BYTES, zeros, 2, error));
+    SB_TRY(sb_journal_append(writer, VOLUME, 2 * VOLUME_BYTES, &(sb_journal_extent){1, 1, page}, 1,
+                             error));
+    sbckpt_writer_close(writer);
+    store_seed(store);
+    return 0;
+}
+
+void fuzz_make_seeds(void)
+{
+    Pb__Store record = PB__STORE__INIT;
+    record.id = 1;
+    SB_AUTO_BUFFER sb_buffer value = {0};
+    sb_value_seal("store", &record.base, &value);
+    sb_backend *backend = memory_load((sb_bytes){0});
+    memory_set(backend, "store", "store", sb_buffer_bytes(&value));
+
+    sbckpt_error error;
+    sbckpt_store *store;
+    fuzz_must(sb_store_attach(backend, &(sbckpt_store_options){0}, NULL, &store, &error), &error);
+    fuzz_must(seeds_make(store, &error), &error);
+    sbckpt_store_close(store);
+}
