@@ -87,6 +87,7 @@ static int cut_commit(sb_keeper *keeper, const keeper_cut *cut, sb_publish publi
 /* With both locks. */
 static void cut_note_stable(sb_keeper *keeper, const keeper_cut *cut)
 {
+    keeper->needs_draft = false;
     for (size_t i = 0; i < cut->count; i++) {
         sb_member *member = keeper->members[i];
         member->committed_generation = cut->frozen[i].generation;
@@ -138,6 +139,7 @@ static int image_commit(sb_keeper *keeper, char id[SBCKPT_ID_BYTES], sbckpt_erro
     SB_CLEANUP(cut_release) keeper_cut cut = {0};
     SB_LOCKED(&keeper->journal_lock);
     SB_TRY(cut_take(keeper, &cut, error));
+    keeper->needs_draft = true;
     SB_TRY(cut_commit(keeper, &cut, SB_PUBLISH_FOLD, id, error));
     cut_note_stable(keeper, &cut);
     keeper->has_journal = false;
@@ -179,7 +181,7 @@ static int failure_share(sb_keeper *keeper, const sbckpt_error *failure, sbckpt_
     return sb_fail_with(error, failure);
 }
 
-/* Or SB_TOO_LARGE. */
+/* Returns SB_TOO_LARGE if only a draft will do. */
 static int flush_by_journal(sb_member *member, uint64_t generation, uint64_t asked_ns,
                             sbckpt_error *error)
 {
@@ -189,6 +191,8 @@ static int flush_by_journal(sb_member *member, uint64_t generation, uint64_t ask
         return 0;
     if (keeper->failure_ns > asked_ns)
         return sb_fail_with(error, &keeper->failure);
+    if (keeper->needs_draft)
+        return SB_TOO_LARGE;
 
     SB_AUTO_CONTENTS sb_contents frozen = sb_overlay_freeze(member->overlay);
     uint64_t pages;

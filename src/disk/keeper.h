@@ -43,6 +43,7 @@ struct sb_keeper {
     pthread_mutex_t journal_lock;
     uint64_t journal_cost; /* of the entries since the last draft began, in pages */
     bool has_journal;      /* or may have, after a failure */
+    bool needs_draft;      /* a fold that failed may have landed, and left nothing to append to */
     sbckpt_error failure;  /* of the last flush that failed */
     uint64_t failure_ns;
 

@@ -132,6 +132,27 @@ static void what_a_draft_holds_leaves_the_spill_file(void **state)
     assert_volume_equal(rig, "base@2", "a", &rig->a);
 }
 
+static void flushes_go_on_after_an_image_whose_fate_is_unknown(void **state)
+{
+    disk_rig *rig = *state;
+    char id[SBCKPT_ID_BYTES];
+    sbckpt_disk *disk = disk_open(rig, "base", "a");
+    for (uint64_t nth = 1; nth <= 3; nth++) {
+        model_write(&rig->a, disk, 0, SB_PAGE, &rig->seed);
+        assert_ok(disk_flush(disk));
+        faults_set(rig->faults, &(fault_rule){.kinds = FAULT_TABLE_UPDATE,
+                                              .nth = nth,
+                                              .onward = true,
+                                              .action = FAULT_LOSE_REPLY});
+        sb_keeper_commit(disk->member->keeper, SB_PUBLISH_FOLD, id, NULL);
+        faults_set(rig->faults, NULL);
+        model_write(&rig->a, disk, nth * SB_PAGE, SB_PAGE, &rig->seed);
+        assert_ok(disk_flush(disk));
+    }
+    assert_ok(sbckpt_disk_close(disk, &test_error));
+    assert_volume_equal(rig, "base@latest", "a", &rig->a);
+}
+
 static void a_failed_close_says_so(void **state)
 {
     disk_rig *rig = *state;
@@ -157,6 +178,7 @@ int main(void)
         DISK_TEST(disks_of_one_series_share_a_writer_and_an_image),
         DISK_TEST_ON_BOTH(others_may_read_and_ask_but_not_write),
         DISK_TEST_ON_BOTH(what_a_draft_holds_leaves_the_spill_file),
+        DISK_TEST(flushes_go_on_after_an_image_whose_fate_is_unknown),
         DISK_TEST(a_failed_close_says_so),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
