@@ -2,8 +2,3 @@
 """tools/bench. Each module or package here with a `run(bench: Bench) -> list[Table]` is one
 benchmark, and the first line of its docstring describes it.
 """
-
-from devkit.bench.context import Bench
-from devkit.bench.table import Table
-
-__all__ = ["Bench", "Table"]

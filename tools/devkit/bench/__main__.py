@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 
 from devkit import paths
-from devkit.bench import Bench, Table
+from devkit.bench.table import Table
 from devkit.process import DevkitError, run, run_main, say
 from devkit.provision import provision_and_enter
 
@@ -63,6 +63,8 @@ def _host() -> dict[str, str | int]:
 
 
 def _measure(name: str, module: ModuleType, quick: bool, only: str) -> None:
+    from devkit.bench.context import Bench  # needs the virtual environment
+
     output = paths.BUILD / "bench" / name
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir(parents=True)

@@ -13,7 +13,8 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from devkit.bench import Bench, Table
+from devkit.bench.context import Bench
+from devkit.bench.table import Table
 from devkit.harness.child import Child
 from devkit.harness.node import Node
 from devkit.process import DevkitError
