@@ -173,35 +173,21 @@ bool sb_member_is_flushed(const sb_member *member)
     return member->overlay->changed_generation <= member->flushed_generation;
 }
 
-/* With the journal lock. */
-static int failure_share(sb_keeper *keeper, const sbckpt_error *failure, sbckpt_error *error)
-{
-    keeper->failure = *failure;
-    keeper->failure_ns = sb_now_ns();
-    return sb_fail_with(error, failure);
-}
-
 /* Returns SB_TOO_LARGE if only a draft will do. */
-static int flush_by_journal(sb_member *member, uint64_t generation, uint64_t asked_ns,
-                            sbckpt_error *error)
+static int flush_by_journal(sb_member *member, uint64_t generation, sbckpt_error *error)
 {
     sb_keeper *keeper = member->keeper;
     SB_LOCKED(&keeper->journal_lock);
     if (generation <= member->flushed_generation)
         return 0;
-    if (keeper->failure_ns > asked_ns)
-        return sb_fail_with(error, &keeper->failure);
     if (keeper->needs_draft)
         return SB_TOO_LARGE;
 
     SB_AUTO_CONTENTS sb_contents frozen = sb_overlay_freeze(member->overlay);
     uint64_t pages;
-    sbckpt_error failure;
     keeper->has_journal = true;
-    int result = sb_contents_journal(&frozen, member->flushed_generation, keeper->writer,
-                                     sbckpt_volume_name(member->volume), &pages, &failure);
-    if (result != 0)
-        return result < 0 ? failure_share(keeper, &failure, error) : result;
+    SB_TRY(sb_contents_journal(&frozen, member->flushed_generation, keeper->writer,
+                               sbckpt_volume_name(member->volume), &pages, error));
     member->flushed_generation = frozen.generation;
     keeper->unflushed_bytes = 0;
     keeper->journal_cost += ENTRY_COST + pages;
@@ -210,22 +196,40 @@ static int flush_by_journal(sb_member *member, uint64_t generation, uint64_t ask
     return 0;
 }
 
-static int flush_by_draft(sb_keeper *keeper, sbckpt_error *error)
+static int flush_lead(sb_member *member, uint64_t generation, sbckpt_error *error)
 {
-    sbckpt_error failure;
-    if (draft_commit(keeper, &failure) == 0)
-        return 0;
-    SB_LOCKED(&keeper->journal_lock);
-    return failure_share(keeper, &failure, error);
-}
-
-int sb_member_flush(sb_member *member, uint64_t generation, uint64_t asked_ns, sbckpt_error *error)
-{
-    int result = flush_by_journal(member, generation, asked_ns, error);
+    int result = flush_by_journal(member, generation, error);
     if (result != SB_TOO_LARGE)
         return result;
     /* A draft that was under way may have left little or nothing. */
     SB_LOCKED(&member->keeper->commit_lock);
-    result = flush_by_journal(member, generation, asked_ns, error);
-    return result == SB_TOO_LARGE ? flush_by_draft(member->keeper, error) : result;
+    result = flush_by_journal(member, generation, error);
+    return result == SB_TOO_LARGE ? draft_commit(member->keeper, error) : result;
+}
+
+int sb_member_flush(sb_member *member, uint64_t generation, uint64_t asked_ns, sbckpt_error *error)
+{
+    sb_flush_gate *gate = &member->keeper->gate;
+    SB_LOCKED(&gate->lock);
+    while (generation > member->flushed_generation) {
+        if (gate->failure_ns > asked_ns)
+            return sb_fail_with(error, &gate->failure);
+        if (gate->has_leader) {
+            pthread_cond_wait(&gate->leader_left, &gate->lock);
+            continue;
+        }
+        sbckpt_error failure;
+        gate->has_leader = true;
+        pthread_mutex_unlock(&gate->lock);
+        int result = flush_lead(member, generation, &failure);
+        pthread_mutex_lock(&gate->lock);
+        gate->has_leader = false;
+        pthread_cond_broadcast(&gate->leader_left);
+        if (result != 0) {
+            gate->failure = failure;
+            gate->failure_ns = sb_now_ns();
+            return sb_fail_with(error, &failure);
+        }
+    }
+    return 0;
 }

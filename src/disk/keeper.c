@@ -146,6 +146,7 @@ int sb_member_open(sbckpt_store *store, const char *series, const sbckpt_disk_op
                           .local_max_bytes = LOCAL_MAX_BYTES,
                           .commit_lock = PTHREAD_MUTEX_INITIALIZER,
                           .journal_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .gate = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER},
                           .request_lock = PTHREAD_MUTEX_INITIALIZER};
     int result = keeper_start(keeper, series, error);
     if (result == 0)

@@ -25,6 +25,15 @@ typedef struct sb_requests {
     size_t count, capacity;
 } sb_requests;
 
+/* One flush at a time, the leader, goes to the store. The others wait to see what it covered. */
+typedef struct sb_flush_gate {
+    pthread_mutex_t lock;
+    pthread_cond_t leader_left;
+    bool has_leader;
+    sbckpt_error failure; /* of the last leader that failed */
+    uint64_t failure_ns;
+} sb_flush_gate;
+
 /* Locks are taken in this order. The first two are held while the store is awaited. */
 struct sb_keeper {
     sb_keeper *next;
@@ -44,8 +53,8 @@ struct sb_keeper {
     uint64_t journal_cost; /* of the entries since the last draft began, in pages */
     bool has_journal;      /* or may have, after a failure */
     bool needs_draft;      /* a fold that failed may have landed, and left nothing to append to */
-    sbckpt_error failure;  /* of the last flush that failed */
-    uint64_t failure_ns;
+
+    sb_flush_gate gate;
 
     pthread_mutex_t request_lock;
     sb_requests requests;
