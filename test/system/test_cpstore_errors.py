@@ -2,6 +2,7 @@
 """Each thing that goes wrong gives one line and the right exit status, and loses nothing."""
 
 import os
+import re
 import socket
 import time
 
@@ -23,7 +24,7 @@ def disk(node):
 def complaint(node, status, *arguments, env=None):
     result = node.run("cpstore", *arguments, status=status, env=env)
     assert result.stdout == ""
-    assert result.stderr.startswith("cpstore: ") and result.stderr.count("\n") == 1, result.stderr
+    assert re.fullmatch("cpstore: .+\n", result.stderr)
     return result.stderr
 
 
