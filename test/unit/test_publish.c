@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Commits when the store fails, stalls, or answers too late. */
+/* Label: threaded */
+#include "support/faults.h"
+#include "support/stores.h"
+#include "writer/writer.h"
+
+#define SIZE (64 * SB_PAGE)
+
+/* Takes a writer through one commit. Any step may fail. */
+static int image_try(sbckpt_store *store, const uint8_t *data, size_t size, char *id)
+{
+    unsigned volume;
+    sbckpt_writer *writer = NULL;
+    sbckpt_commit *commit = NULL;
+    sbckpt_volume_spec spec = SBCKPT_INIT(sbckpt_volume_spec, .name = TEST_VOLUME,
+                                          .size_bytes = size, .start = SBCKPT_START_PREVIOUS);
+    int result = sbckpt_writer_open(store, "s", NULL, &writer, &test_error);
+    if (result == 0)
+        result = sbckpt_commit_begin(writer, &commit, &test_error);
+    if (result == 0)
+        result = sbckpt_commit_add_volume(commit, &spec, &volume, &test_error);
+    if (result == 0)
+        result = sbckpt_commit_write(commit, volume, 0, data, size, &test_error);
+    if (result == 0)
+        result = sbckpt_commit_finish(commit, NULL, id, &test_error);
+    sbckpt_writer_close(writer);
+    return result;
+}
+
+/* Returns false once the commit takes fewer operations than `rule` counts to. */
+static bool failure_try(fault_rule rule)
+{
+    char id[SBCKPT_ID_BYTES];
+    SB_AUTO_FREE uint8_t *old = random_bytes(1, SIZE);
+    SB_AUTO_FREE uint8_t *new = random_bytes(2, SIZE);
+    sbckpt_store *store = store_create("dir"), *victim = store_reopen(store);
+    image_put(store, "s@1", old, SIZE);
+
+    victim->lease_ns = 100 * SB_MILLISECOND;
+    faults *injector = faults_attach(victim->backend);
+    faults_set(injector, &rule);
+    int result = image_try(victim, new, SIZE, id);
+    bool was_hit = faults_counts(injector).injected > 0;
+    faults_release(injector, 0);
+    sbckpt_store_close(victim);
+
+    /* A failure that could be settled is true. One that could not may have left a whole snapshot.
+     */
+    assert_image(store, "s@1", old, SIZE);
+    bool is_listed = sbckpt_snapshot_resolve(store, "s@2", id, NULL) == 0;
+    assert_true(is_listed == (result == 0) || (is_listed && rule.onward));
+    if (is_listed)
+        assert_image(store, "s@2", new, SIZE);
+
+    assert_ok(image_try(store, new, SIZE, id));
+    assert_image(store, id, new, SIZE);
+    sbckpt_store_close(store);
+    return was_hit;
+}
+
+static void failures_try(fault_action action, bool onward)
+{
+    fault_rule rule = {.nth = 1, .action = action, .onward = onward};
+    if (action != FAULT_FAIL)
+        rule.kinds = FAULT_CHANGES;
+    while (failure_try(rule))
+        rule.nth++;
+    assert_true(rule.nth > 6);
+}
+
+static void a_crash_at_any_step_leaves_a_whole_snapshot_or_none(void **state)
+{
+    (void)state;
+    failures_try(FAULT_FAIL, true);
+}
+
+static void a_lost_reply_at_any_step_is_settled(void **state)
+{
+    (void)state;
+    failures_try(FAULT_LOSE_REPLY, false);
+}
+
+static void an_update_that_was_called_failed_never_lands(void **state)
+{
+    (void)state;
+    failures_try(FAULT_LAND_LATE, false);
+}
+
+typedef struct outcome {
+    char id[SBCKPT_ID_BYTES];
+    int code;
+} outcome;
+
+static void outcome_note(void *opaque, const char *id, const sbckpt_stats *stats,
+                         const sbckpt_error *failure)
+{
+    (void)stats;
+    outcome *result = opaque;
+    stpcpy(result->id, id);
+    result->code = failure ? failure->code : 0;
+}
+
+static void checkpoint_end(sbckpt_commit *commit, const uint8_t *data, size_t size, outcome *result)
+{
+    assert_ok(sbckpt_commit_write(commit, 0, 0, data, size, &test_error));
+    assert_ok(sb_commit_announce(commit, result->id, &test_error));
+    sb_commit_end(commit, &(sb_commit_ending){.on_settled = outcome_note, .opaque = result});
+}
+
+static sbckpt_writer *producer_open(sbckpt_store *store)
+{
+    sbckpt_writer *writer;
+    assert_ok(sb_writer_open(store, "s", &SBCKPT_INIT(sbckpt_writer_options, .memory_bytes = 1),
+                             (sb_writer_mode){.announces = true, .spills = true}, &writer,
+                             &test_error));
+    return writer;
+}
+
+static void a_failed_commit_takes_those_built_on_it_and_leaves_a_gap(void **state)
+{
+    (void)state;
+    outcome results[5];
+    SB_AUTO_FREE uint8_t *data = random_bytes(3, SIZE);
+    sbckpt_store *store = store_create("dir");
+    faults *injector = faults_attach(store->backend);
+    sbckpt_writer *writer = producer_open(store);
+    checkpoint_end(commit_begin(writer, SBCKPT_START_EMPTY, SIZE), data, SB_PAGE, &results[0]);
+    sb_writer_drain(writer);
+
+    /* The fourth builds on the second, across a third that was given up. */
+    faults_set(injector, &(fault_rule){.kinds = FAULT_BLOB_WRITE, .nth = 1, .action = FAULT_HOLD});
+    checkpoint_end(commit_begin(writer, SBCKPT_START_PREVIOUS, SIZE), data, SIZE, &results[1]);
+    assert_true(faults_wait_held(injector, 1));
+    sbckpt_commit_abort(commit_begin(writer, SBCKPT_START_PREVIOUS, SIZE));
+    sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_PREVIOUS, SIZE);
+    assert_int_equal(sb_commit_base_serial(commit), 2);
+    checkpoint_end(commit, data, SB_PAGE, &results[3]);
+    faults_release(injector, -ENOSPC);
+    sb_writer_drain(writer);
+    assert_int_equal(results[1].code, -ENOSPC);
+    assert_int_equal(results[3].code, -ENOSPC);
+
+    /* The same pages again must not be taken for the ones that were never stored. */
+    commit = commit_begin(writer, SBCKPT_START_PREVIOUS, SIZE);
+    assert_int_equal(sb_commit_base_serial(commit), 1);
+    checkpoint_end(commit, data, SIZE, &results[4]);
+    sb_writer_drain(writer);
+    assert_int_equal(results[4].code, 0);
+    assert_string_equal(results[4].id, "s@4");
+    assert_image(store, "s@4", data, SIZE);
+
+    char id[SBCKPT_ID_BYTES];
+    assert_fails(sbckpt_snapshot_wait(store, "s@2", 0, id, &test_error), -ENOENT, "it failed");
+    sbckpt_writer_close(writer);
+    sbckpt_store_close(store);
+}
+
+static void packs_spill_while_the_store_stalls(void **state)
+{
+    (void)state;
+    const size_t size = 24 * SB_MIB;
+    outcome result;
+    SB_AUTO_FREE uint8_t *data = random_bytes(4, size);
+    sbckpt_store *store = store_create("dir");
+    faults *injector = faults_attach(store->backend);
+    sbckpt_writer *writer = producer_open(store);
+    faults_set(injector, &(fault_rule){.kinds = FAULT_BLOB_WRITE, .action = FAULT_HOLD});
+    checkpoint_end(commit_begin(writer, SBCKPT_START_EMPTY, size), data, size, &result);
+
+    sb_backlog backlog = sb_writer_backlog(writer);
+    assert_in_range(backlog.memory_bytes, 1, 5 * SB_MIB);
+    assert_in_range(backlog.spilled_bytes, 8 * SB_MIB, size);
+    faults_release(injector, 0);
+    sb_writer_drain(writer);
+    assert_int_equal(result.code, 0);
+    assert_int_equal(sb_writer_backlog(writer).spilled_bytes, 0);
+    assert_image(store, "s@1", data, size);
+    sbckpt_writer_close(writer);
+    sbckpt_store_close(store);
+}
+
+static void numbers_run_out_rather_than_wait_for_the_store(void **state)
+{
+    (void)state;
+    char id[SBCKPT_ID_BYTES];
+    sbckpt_store *store = store_create("dir");
+    faults *injector = faults_attach(store->backend);
+    sbckpt_writer *writer = producer_open(store);
+    faults_set(injector, &(fault_rule){.kinds = FAULT_CHANGES, .action = FAULT_HOLD});
+    for (unsigned i = 0; i < 32; i++) {
+        sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_EMPTY, SIZE);
+        assert_ok(sb_commit_announce(commit, id, &test_error));
+        sb_commit_end(commit, &(sb_commit_ending){0});
+    }
+    sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_EMPTY, SIZE);
+    assert_fails(sb_commit_announce(commit, id, &test_error), -EAGAIN, "too far behind");
+
+    faults_release(injector, 0);
+    sb_writer_drain(writer);
+    assert_ok(sb_commit_announce(commit, id, &test_error));
+    commit_finish(commit, "s@33");
+    sbckpt_writer_close(writer);
+    sbckpt_store_close(store);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_crash_at_any_step_leaves_a_whole_snapshot_or_none),
+        cmocka_unit_test(a_lost_reply_at_any_step_is_settled),
+        cmocka_unit_test(an_update_that_was_called_failed_never_lands),
+        cmocka_unit_test(a_failed_commit_takes_those_built_on_it_and_leaves_a_gap),
+        cmocka_unit_test(packs_spill_while_the_store_stalls),
+        cmocka_unit_test(numbers_run_out_rather_than_wait_for_the_store),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
