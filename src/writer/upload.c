@@ -101,13 +101,21 @@ static void parcel_landed(void *pack, const sbckpt_error *failure)
     parcel_finish(pack, failure, true);
 }
 
+static bool may_leave(const sb_uploader *uploader, const parcel *pack)
+{
+    if (uploader->in_flight == 0 || pack->ticket->failure.code != 0)
+        return true;
+    return uploader->in_flight < IN_FLIGHT &&
+           (pack->data.data || uploader->memory_bytes + pack->length <= uploader->memory_limit);
+}
+
 /* Sets `failure` if the pack's ticket has failed. NULL once the uploader is closing. */
 static parcel *parcel_next(sb_uploader *uploader, sbckpt_error *failure)
 {
     SB_LOCKED(&uploader->lock);
     for (;;) {
         parcel *pack = STAILQ_FIRST(&uploader->queue);
-        if (pack && (uploader->in_flight < IN_FLIGHT || pack->ticket->failure.code)) {
+        if (pack && may_leave(uploader, pack)) {
             STAILQ_REMOVE_HEAD(&uploader->queue, link);
             uploader->in_flight++;
             failure->code = ticket_result(pack->ticket, failure);
@@ -169,8 +177,10 @@ int sb_uploader_submit(sb_uploader *uploader, sb_ticket *ticket, sb_ref id, sb_b
     SB_AUTO_FREE parcel *pack = malloc(sizeof(*pack));
     if (!pack)
         return sb_fail_memory(error);
-    *pack = (parcel){
-        .uploader = uploader, .ticket = ticket, .name = sb_pack_name_of(id), .length = data->length};
+    *pack = (parcel){.uploader = uploader,
+                     .ticket = ticket,
+                     .name = sb_pack_name_of(id),
+                     .length = data->length};
 
     bool spills = false;
     SB_TRY(room_claim(uploader, pack, &spills, error));
