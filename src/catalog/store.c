@@ -162,11 +162,26 @@ static int store_load(sbckpt_store *store, const sbckpt_layout *layout, sbckpt_e
     return record_adopt(store, record, error);
 }
 
-static int store_setup(sbckpt_store *store, const sbckpt_layout *layout, sbckpt_error *error)
+/* The cache changes speed only, so one that cannot be had is no failure. A bad setting is. */
+static int cache_attach(sbckpt_store *store, sbckpt_error *error)
+{
+    sbckpt_error cause;
+    int result = sb_cache_open(store->info.id, &store->shelf.cache, &cause);
+    if (result == -EINVAL)
+        return sb_fail_with(error, &cause);
+    if (result != 0)
+        sb_store_warn(store, "reading without a node cache: %s", cause.message);
+    return 0;
+}
+
+static int store_setup(sbckpt_store *store, bool use_cache, const sbckpt_layout *layout,
+                       sbckpt_error *error)
 {
     SB_TRY(sb_setting_duration("SBCKPT_LEASE", &store->lease_ns, error));
     SB_TRY(store_load(store, layout, error));
-    return sb_shelf_init(&store->shelf, store->backend, store->info.id, error);
+    SB_TRY(sb_shelf_init(&store->shelf, store->backend, store->info.id, error));
+    bool is_local = sb_has_prefix(store->info.location, "dir:");
+    return use_cache && !is_local ? cache_attach(store, error) : 0;
 }
 
 int sb_store_attach(sb_backend *backend, const sbckpt_store_options *options,
@@ -188,7 +203,7 @@ int sb_store_attach(sb_backend *backend, const sbckpt_store_options *options,
         .opaque = options->opaque,
         .claims_lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    int code = store_setup(store, layout, error);
+    int code = store_setup(store, options->use_cache, layout, error);
     if (code != 0)
         sbckpt_store_close(SB_STEAL(store));
     *result = store;
@@ -220,7 +235,8 @@ static int store_open(const char *location, const sbckpt_store_options *given,
     sbckpt_store_options options;
     SB_TRY(sb_options_load(&options, sizeof(options), given, error));
     if (options.timeout_ns == 0) {
-        options.timeout_ns = options.default_timeout_ns ? options.default_timeout_ns : 30 * SB_SECOND;
+        options.timeout_ns =
+            options.default_timeout_ns ? options.default_timeout_ns : 30 * SB_SECOND;
         SB_TRY(sb_setting_duration("SBCKPT_TIMEOUT", &options.timeout_ns, error));
     }
     sb_backend *backend;
@@ -244,7 +260,8 @@ int sbckpt_store_init(const char *given, const sbckpt_store_options *options,
     SB_TRY(sb_options_load(&layout, sizeof(layout), given_layout, error));
     SB_TRY(location_decide(given, &location, error));
     if ((layout.data_chunks == 0) != (layout.coding_chunks == 0))
-        return sb_fail(error, -EINVAL, "erasure coding needs both data and coding chunks, as in 2+1");
+        return sb_fail(error, -EINVAL,
+                       "erasure coding needs both data and coding chunks, as in 2+1");
 
     /* A store that exists gets no new pools, whatever the layout says. */
     int result = store_open(location, options, NULL, store, error);
@@ -273,6 +290,13 @@ void sbckpt_store_close(sbckpt_store *store)
 const sbckpt_store_info *sbckpt_store_get_info(const sbckpt_store *store)
 {
     return &store->info;
+}
+
+void sbckpt_store_get_traffic(sbckpt_store *store, sbckpt_traffic *traffic)
+{
+    const sb_shelf *shelf = &store->shelf;
+    sbckpt_traffic ours = {0, shelf->reads, shelf->fetched_bytes, shelf->cached_bytes};
+    sb_status_store(traffic, &ours, sizeof(ours));
 }
 
 void sbckpt_store_set_timeout(sbckpt_store *store, uint64_t timeout_ns)

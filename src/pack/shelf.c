@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* The shelf's caches, and the directories and indexes of packs. */
-#include "pack/shelf.h"
+#include "pack/pieces.h"
 
 #include "util/error.h"
 
@@ -24,6 +24,7 @@ void sb_shelf_free(sb_shelf *shelf)
     sb_memo_free(shelf->frames);
     sb_memo_free(shelf->indexes);
     sb_memo_free(shelf->nodes);
+    sb_cache_close(shelf->cache);
 }
 
 int sb_shelf_damage(const sb_shelf *shelf, sb_ref ref, const char *what, sbckpt_error *error)
@@ -43,98 +44,68 @@ static sb_memo_key pack_key(sb_ref pack)
     return (sb_memo_key){sb_ref_at(pack, 0)};
 }
 
-/* One extent of one pack, to be read beside others. */
-typedef struct part {
-    size_t index; /* into the caller's list */
-    sb_ref pack;
-    sb_pack_name name;
-    sb_extent extent;
-} part;
-
-typedef struct part_list {
-    part *items;
-    size_t count, capacity;
-} part_list;
-
-static void part_list_free(part_list *parts)
-{
-    for (size_t i = 0; i < parts->count; i++)
-        free(parts->items[i].extent.data);
-    free(parts->items);
-}
-
-static int part_add(part_list *parts, size_t index, sb_ref pack, uint64_t offset, size_t length,
-                    sbckpt_error *error)
-{
-    bool room = SB_ARRAY_GROW(parts->items, parts->capacity, parts->count);
-    void *data = room ? malloc(length + 1) : NULL;
-    if (!data)
-        return sb_fail_memory(error);
-    parts->items[parts->count++] =
-        (part){index, pack, sb_pack_name_of(pack), {offset, length, data}};
-    return 0;
-}
-
-static sb_bytes part_bytes(const part *read)
-{
-    return (sb_bytes){read->extent.data, read->extent.got};
-}
-
-static int parts_read(sb_shelf *shelf, part_list *parts, sbckpt_error *error)
-{
-    if (parts->count == 0)
-        return 0;
-    SB_AUTO_FREE sb_read *reads = calloc(parts->count, sizeof(*reads));
-    if (!reads)
-        return sb_fail_memory(error);
-    for (size_t i = 0; i < parts->count; i++)
-        reads[i] = (sb_read){SB_AREA_DATA, parts->items[i].name.text, &parts->items[i].extent, 1};
-    SB_TRY(shelf->backend->ops->blob_read(shelf->backend, reads, parts->count, error));
-    for (size_t i = 0; i < parts->count; i++)
-        if (reads[i].result != 0)
-            return sb_shelf_missing(shelf, parts->items[i].pack, error);
-    return 0;
-}
-
 static void directory_clear(void *directory)
 {
     sb_directory_free(directory);
 }
 
-/* A directory that is longer than what was asked for goes on the `longer` list. */
-static int directory_accept(sb_shelf *shelf, const part *read, const sb_directory **result,
-                            part_list *longer, sbckpt_error *error)
+/* A piece's `first` is its place in `results`. */
+typedef struct directory_read {
+    sb_shelf *shelf;
+    const sb_directory **results;
+    sb_pieces longer;   /* directories that did not fit in what was asked for */
+    sbckpt_error cause; /* of the last rejection */
+} directory_read;
+
+static int directory_accept(void *opaque, const sb_piece *piece, sb_bytes data, sbckpt_error *error)
 {
+    directory_read *job = opaque;
     SB_AUTO_ITEM sb_directory *directory = sb_item_new(sizeof(*directory), directory_clear);
-    if (!directory)
-        return sb_fail_memory(error);
-
     size_t needed = 0;
-    sbckpt_error cause;
-    int code = sb_directory_parse((sb_identity){shelf->store_id, read->pack}, part_bytes(read),
-                                  directory, &needed, &cause);
-    if (code == -EAGAIN && read->extent.got == read->extent.length)
-        return part_add(longer, read->index, read->pack, 0, needed, error);
-    if (code == -ENOMEM)
-        return sb_fail_memory(error);
+    int code = directory ? sb_directory_parse((sb_identity){job->shelf->store_id, piece->pack},
+                                              data, directory, &needed, &job->cause)
+                         : -ENOMEM;
+    if (code == -EAGAIN && data.length == piece->length)
+        return sb_pieces_add(&job->longer,
+                             (sb_piece){piece->pack, 0, (uint32_t)needed, piece->first}, error);
     if (code != 0)
-        return sb_fail(error, code == -EAGAIN ? -EBADMSG : code, "%s in %s %s", read->name.text,
-                       shelf->backend->location, cause.message);
+        return code == -ENOMEM ? sb_fail_memory(error) : SB_REJECT;
 
-    sb_memo_put(shelf->directories, pack_key(read->pack), directory,
+    sb_memo_put(job->shelf->directories, pack_key(piece->pack), directory,
                 sizeof(*directory) + directory->count * sizeof(sb_frame_place));
-    *result = SB_STEAL(directory);
+    job->results[piece->first] = SB_STEAL(directory);
     return 0;
 }
 
-static int directories_read(sb_shelf *shelf, part_list *parts, const sb_directory **directories,
+static int directories_read(sb_shelf *shelf, sb_pieces *pieces, const sb_directory **results,
+                            sbckpt_error *error);
+
+/* Reads a rejected directory again by itself, to learn what is wrong with it. */
+static int directory_diagnose(sb_shelf *shelf, sb_piece piece, const sb_directory **results,
+                              sbckpt_error *error)
+{
+    piece.state = SB_PIECE_PENDING;
+    return directories_read(shelf, &(sb_pieces){&piece, 1, .skips_cache = true}, results, error);
+}
+
+static int directories_read(sb_shelf *shelf, sb_pieces *pieces, const sb_directory **results,
                             sbckpt_error *error)
 {
-    SB_CLEANUP(part_list_free) part_list longer = {0};
-    SB_TRY(parts_read(shelf, parts, error));
-    for (const part *read = parts->items; read != parts->items + parts->count; read++)
-        SB_TRY(directory_accept(shelf, read, &directories[read->index], &longer, error));
-    return longer.count ? directories_read(shelf, &longer, directories, error) : 0;
+    directory_read job = {shelf, results, {.skips_cache = pieces->skips_cache}};
+    int result = sb_pieces_read(shelf, pieces, directory_accept, &job, error);
+    for (size_t i = 0; result == 0 && i < pieces->count; i++) {
+        const sb_piece *piece = &pieces->items[i];
+        if (piece->state == SB_PIECE_REJECTED && pieces->count > 1)
+            result = directory_diagnose(shelf, *piece, results, error);
+        else if (piece->state == SB_PIECE_REJECTED)
+            result = sb_fail(error, job.cause.code == -EAGAIN ? -EBADMSG : job.cause.code,
+                             "%s in %s %s", sb_pack_name_of(piece->pack).text,
+                             shelf->backend->location, job.cause.message);
+    }
+    if (result == 0 && job.longer.count > 0)
+        result = directories_read(shelf, &job.longer, results, error);
+    sb_pieces_free(&job.longer);
+    return result;
 }
 
 int sb_shelf_directories(sb_shelf *shelf, const sb_ref *packs, size_t count,
@@ -143,27 +114,25 @@ int sb_shelf_directories(sb_shelf *shelf, const sb_ref *packs, size_t count,
     for (size_t i = 0; i < count; i++)
         directories[i] = sb_memo_get(shelf->directories, pack_key(packs[i]));
 
-    SB_CLEANUP(part_list_free) part_list parts = {0};
+    SB_AUTO_PIECES sb_pieces pieces = {0};
     for (size_t i = 0; i < count; i++)
         if (!directories[i])
-            SB_TRY(part_add(&parts, i, packs[i], 0, SB_PACK_PROBE_BYTES, error));
-    return parts.count ? directories_read(shelf, &parts, directories, error) : 0;
+            SB_TRY(sb_pieces_add(&pieces, (sb_piece){packs[i], 0, SB_PACK_PROBE_BYTES, i}, error));
+    return pieces.count ? directories_read(shelf, &pieces, directories, error) : 0;
 }
 
 int sb_shelf_recheck(sb_shelf *shelf, sb_ref pack, const sb_directory *directory, const char *what,
                      sbckpt_error *error)
 {
-    sb_memo_forget(shelf->directories, pack_key(pack));
-
-    /* Read it here: another thread may put the stale directory back into the cache. */
+    /* Read it here: another reader may put the stale directory back into a cache. */
     SB_AUTO_ITEM const sb_directory *current = NULL;
-    SB_CLEANUP(part_list_free) part_list parts = {0};
-    SB_TRY(part_add(&parts, 0, pack, 0, SB_PACK_PROBE_BYTES, error));
-    SB_TRY(directories_read(shelf, &parts, &current, error));
-    if (current && current->generation != directory->generation)
-        return 0;
-    return sb_fail(error, -EBADMSG, "%s in %s is damaged: %s fails its checksum",
-                   sb_pack_name_of(pack).text, shelf->backend->location, what);
+    SB_TRY(directory_diagnose(shelf, (sb_piece){pack, 0, SB_PACK_PROBE_BYTES}, &current, error));
+    if (!current || current->generation == directory->generation)
+        return sb_fail(error, -EBADMSG, "%s in %s is damaged: %s fails its checksum",
+                       sb_pack_name_of(pack).text, shelf->backend->location, what);
+    if (shelf->cache)
+        sb_cache_forget(shelf->cache, pack);
+    return 0;
 }
 
 static void index_clear(void *index)
@@ -171,39 +140,47 @@ static void index_clear(void *index)
     sb_index_free(index);
 }
 
-static int index_accept(sb_shelf *shelf, const part *read, const sb_directory *directory,
-                        const sb_index **result, sbckpt_error *error)
+/* A piece's `first` is its place in both arrays. */
+typedef struct index_read {
+    sb_shelf *shelf;
+    const sb_directory **directories;
+    const sb_index **results;
+} index_read;
+
+static int index_accept(void *opaque, const sb_piece *piece, sb_bytes data, sbckpt_error *error)
 {
+    const index_read *job = opaque;
     SB_AUTO_ITEM sb_index *index = sb_item_new(sizeof(*index), index_clear);
-    int code = index ? sb_index_parse((sb_identity){shelf->store_id, read->pack},
-                                      directory->generation, part_bytes(read), index)
+    int code = index ? sb_index_parse((sb_identity){job->shelf->store_id, piece->pack},
+                                      job->directories[piece->first]->generation, data, index)
                      : -ENOMEM;
-    if (code == -ENOMEM)
-        return sb_fail_memory(error);
-    if (code != 0) {
-        SB_TRY(sb_shelf_recheck(shelf, read->pack, directory, "its index", error));
-        return sb_shelf_indexes(shelf, &read->pack, 1, result, error);
-    }
-    sb_memo_put(shelf->indexes, pack_key(read->pack), index, index->count * sizeof(sb_index_entry));
-    *result = SB_STEAL(index);
+    if (code != 0)
+        return code == -ENOMEM ? sb_fail_memory(error) : SB_REJECT;
+    sb_memo_put(job->shelf->indexes, pack_key(piece->pack), index,
+                index->count * sizeof(sb_index_entry));
+    job->results[piece->first] = SB_STEAL(index);
     return 0;
 }
 
-static int indexes_read(sb_shelf *shelf, const sb_ref *packs, size_t count,
-                        const sb_directory **directories, const sb_index **indexes,
-                        sbckpt_error *error)
+/* An index stands for what the store has, so it never comes from the node cache. */
+static int indexes_read(index_read *job, const sb_ref *packs, size_t count, sbckpt_error *error)
 {
-    SB_TRY(sb_shelf_directories(shelf, packs, count, directories, error));
+    SB_TRY(sb_shelf_directories(job->shelf, packs, count, job->directories, error));
 
-    SB_CLEANUP(part_list_free) part_list parts = {0};
-    for (size_t i = 0; i < count; i++)
-        if (!indexes[i])
-            SB_TRY(part_add(&parts, i, packs[i], directories[i]->index_offset,
-                            directories[i]->index_length, error));
-    SB_TRY(parts_read(shelf, &parts, error));
-    for (size_t i = 0; i < parts.count; i++) {
-        const part *read = &parts.items[i];
-        SB_TRY(index_accept(shelf, read, directories[read->index], &indexes[read->index], error));
+    SB_AUTO_PIECES sb_pieces pieces = {.skips_cache = true};
+    for (size_t i = 0; i < count; i++) {
+        const sb_directory *directory = job->directories[i];
+        sb_piece piece = {packs[i], directory->index_offset, directory->index_length, i};
+        if (!job->results[i])
+            SB_TRY(sb_pieces_add(&pieces, piece, error));
+    }
+    SB_TRY(sb_pieces_read(job->shelf, &pieces, index_accept, job, error));
+
+    for (size_t i = 0; i < count; i++) {
+        if (job->results[i])
+            continue;
+        SB_TRY(sb_shelf_recheck(job->shelf, packs[i], job->directories[i], "its index", error));
+        SB_TRY(sb_shelf_indexes(job->shelf, &packs[i], 1, &job->results[i], error));
     }
     return 0;
 }
@@ -211,13 +188,18 @@ static int indexes_read(sb_shelf *shelf, const sb_ref *packs, size_t count,
 int sb_shelf_indexes(sb_shelf *shelf, const sb_ref *packs, size_t count, const sb_index **indexes,
                      sbckpt_error *error)
 {
-    for (size_t i = 0; i < count; i++)
+    bool has_all = true;
+    for (size_t i = 0; i < count; i++) {
         indexes[i] = sb_memo_get(shelf->indexes, pack_key(packs[i]));
+        has_all &= indexes[i] != NULL;
+    }
+    if (has_all)
+        return 0;
 
-    SB_AUTO_FREE const sb_directory **directories = calloc(count + 1, sizeof(void *));
+    SB_AUTO_FREE const sb_directory **directories = calloc(count, sizeof(void *));
     if (!directories)
         return sb_fail_memory(error);
-    int result = indexes_read(shelf, packs, count, directories, indexes, error);
+    int result = indexes_read(&(index_read){shelf, directories, indexes}, packs, count, error);
     for (size_t i = 0; i < count; i++)
         sb_item_drop(directories[i]);
     return result;

@@ -8,7 +8,10 @@
 #ifndef SB_PACK_SHELF_H
 #define SB_PACK_SHELF_H
 
+#include <stdatomic.h>
+
 #include "backend/backend.h"
+#include "pack/cache.h"
 #include "pack/memo.h"
 #include "pack/pack.h"
 
@@ -16,7 +19,9 @@ typedef struct sb_shelf {
     sb_backend *backend;
     uint64_t store_id;
     sb_memo *directories, *frames, *indexes;
-    sb_memo *nodes; /* for the trees */
+    sb_memo *nodes;  /* for the trees */
+    sb_cache *cache; /* NULL, unless the owner gives it one before any use */
+    atomic_uint_fast64_t reads, fetched_bytes, cached_bytes;
 } sb_shelf;
 
 int sb_shelf_init(sb_shelf *shelf, sb_backend *backend, uint64_t store_id, sbckpt_error *error);

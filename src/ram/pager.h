@@ -49,14 +49,6 @@ sbckpt_snapshot *sb_pager_origin(sbckpt_pager *pager);
 /* Reports that the guest cannot go on. */
 void sb_pager_fail(sbckpt_pager *pager, const sbckpt_error *cause);
 
-/* Fills a caller's status struct, older or newer, and keeps the size that it starts with. */
-static inline void sb_status_store(void *theirs, const void *ours, size_t our_size)
-{
-    size_t size = sb_min(*(const size_t *)theirs, our_size);
-    if (size > sizeof(size_t))
-        memcpy((size_t *)theirs + 1, (const size_t *)ours + 1, size - sizeof(size_t));
-}
-
 /* loader.c: the threads that read the store. Any thread may queue work, and none waits. */
 
 int sb_loader_new(sbckpt_pager *pager, sb_loader **loader, sbckpt_error *error);

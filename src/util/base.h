@@ -94,4 +94,12 @@ bool sb_array_grow(void *items_pointer, size_t *capacity, size_t count, size_t i
  */
 int sb_options_load(void *ours, size_t our_size, const void *theirs, sbckpt_error *error);
 
+/* Fills a caller's status struct, older or newer, and keeps the size that it starts with. */
+static inline void sb_status_store(void *theirs, const void *ours, size_t our_size)
+{
+    size_t size = sb_min(*(const size_t *)theirs, our_size);
+    if (size > sizeof(size_t))
+        memcpy((size_t *)theirs + 1, (const size_t *)ours + 1, size - sizeof(size_t));
+}
+
 #endif

@@ -4,6 +4,7 @@
 #include "catalog/entry.h"
 #include "support/faults.h"
 #include "support/stores.h"
+#include "support/tsan_ceph.h"
 #include "writer/writer.h"
 
 static char id[SBCKPT_ID_BYTES];

@@ -3,6 +3,7 @@
 /* Label: threaded */
 #include "support/faults.h"
 #include "support/stores.h"
+#include "support/tsan_ceph.h"
 
 #define TIB (SB_GIB << 10)
 

@@ -21,6 +21,7 @@ typedef struct sbckpt_store_options {
     const char *config_path;     /* default: where Ceph's own tools look */
     sbckpt_warning_fn *on_warning;
     void *opaque;
+    bool use_cache; /* read a remote store through the node cache, SBCKPT_CACHE */
 } sbckpt_store_options;
 
 /* How the pools that sbckpt_store_init() creates protect their data. */
@@ -56,6 +57,17 @@ SBCKPT_API int sbckpt_store_init(const char *location, const sbckpt_store_option
 SBCKPT_API void sbckpt_store_close(sbckpt_store *store);
 
 SBCKPT_API const sbckpt_store_info *sbckpt_store_get_info(const sbckpt_store *store);
+
+/* What this handle has read from packs. */
+typedef struct sbckpt_traffic {
+    size_t size;
+    uint64_t reads;         /* operations on the store */
+    uint64_t fetched_bytes; /* from the store */
+    uint64_t cached_bytes;  /* from the node cache */
+} sbckpt_traffic;
+
+/* Fills as much as traffic->size has room for: start from SBCKPT_INIT(). Never waits. */
+SBCKPT_API void sbckpt_store_get_traffic(sbckpt_store *store, sbckpt_traffic *traffic);
 
 /* Also applies to operations that are waiting now: shorten it to exit promptly. */
 SBCKPT_API void sbckpt_store_set_timeout(sbckpt_store *store, uint64_t timeout_ns);

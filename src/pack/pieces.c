@@ -1,0 +1,210 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "pack/pieces.h"
+
+#include "util/error.h"
+#include "util/thread.h"
+
+#define WAVE_PACKS 64 /* each may have a file open */
+#define WAVE_BYTES (4 * SB_MIB)
+/* For another reader, which may be suspended. */
+#define PATIENCE_NS (500 * SB_MILLISECOND)
+
+/* The pieces of one pack. */
+typedef struct group {
+    sb_piece *first, *end;
+    uint8_t *buffer; /* has room for all of them, one after another */
+    int file;        /* in the cache, or -1 */
+    sb_pack_name name;
+    sb_read *read; /* NULL if nothing is to be fetched */
+} group;
+
+typedef struct wave {
+    sb_shelf *shelf;
+    sb_cache *cache;
+    sb_piece_fn *on_piece;
+    void *opaque;
+    sbckpt_error *error;
+
+    group groups[WAVE_PACKS];
+    size_t group_count, pending;
+    sb_read reads[WAVE_PACKS];
+    size_t read_count;
+    sb_extent *extents;
+    size_t extent_count;
+} wave;
+
+void sb_pieces_free(sb_pieces *pieces)
+{
+    free(pieces->items);
+    *pieces = (sb_pieces){0};
+}
+
+int sb_pieces_add(sb_pieces *pieces, sb_piece piece, sbckpt_error *error)
+{
+    if (!SB_ARRAY_GROW(pieces->items, pieces->capacity, pieces->count))
+        return sb_fail_memory(error);
+    pieces->items[pieces->count++] = piece;
+    return 0;
+}
+
+/* Returns SB_REJECT unless the piece was accepted. */
+static int piece_offer(wave *job, sb_piece *piece, sb_bytes data, atomic_uint_fast64_t *counter)
+{
+    SB_TRY(job->on_piece(job->opaque, piece, data, job->error));
+    piece->state = SB_PIECE_ACCEPTED;
+    job->pending--;
+    *counter += data.length;
+    return 0;
+}
+
+static int cached_offer(wave *job, const group *pack, sb_piece *piece, uint8_t *place)
+{
+    size_t got = sb_cache_read(pack->file, piece->offset, place, piece->length);
+    return got ? piece_offer(job, piece, (sb_bytes){place, got}, &job->shelf->cached_bytes)
+               : SB_REJECT;
+}
+
+/* Takes the piece from the cache, or marks it to be fetched, or leaves it to another reader. */
+static int piece_plan(wave *job, const group *pack, sb_piece *piece, uint8_t *place, bool waits)
+{
+    if (pack->file >= 0) {
+        int result = cached_offer(job, pack, piece, place);
+        if (result != SB_REJECT ||
+            (!sb_cache_reserve(pack->file, piece->offset, piece->length) && waits))
+            return result == SB_REJECT ? 0 : result;
+        /* Whoever had it reserved may have finished since that look. */
+        result = cached_offer(job, pack, piece, place);
+        if (result != SB_REJECT)
+            return result;
+    }
+    piece->state = SB_PIECE_FETCHING;
+    return 0;
+}
+
+/* Pieces that are neighbours in the pack share an extent. */
+static void piece_request(wave *job, group *pack, const sb_piece *piece, uint8_t *place)
+{
+    if (!pack->read) {
+        pack->read = &job->reads[job->read_count++];
+        *pack->read = (sb_read){SB_AREA_DATA, pack->name.text, &job->extents[job->extent_count]};
+    } else if (piece[-1].state == SB_PIECE_FETCHING &&
+               piece[-1].offset + piece[-1].length == piece->offset) {
+        job->extents[job->extent_count - 1].length += piece->length;
+        return;
+    }
+    job->extents[job->extent_count++] = (sb_extent){piece->offset, piece->length, place};
+    pack->read->extent_count++;
+}
+
+static int group_plan(wave *job, group *pack, bool waits)
+{
+    uint8_t *place = pack->buffer;
+    for (sb_piece *piece = pack->first; piece < pack->end; place += piece++->length) {
+        if (piece->state != SB_PIECE_PENDING)
+            continue;
+        if (job->cache && pack->file < 0)
+            pack->file = sb_cache_file(job->cache, piece->pack);
+        SB_TRY(piece_plan(job, pack, piece, place, waits));
+        if (piece->state == SB_PIECE_FETCHING)
+            piece_request(job, pack, piece, place);
+    }
+    return 0;
+}
+
+static int group_finish(wave *job, const group *pack)
+{
+    if (pack->read->result != 0)
+        return sb_shelf_missing(job->shelf, pack->first->pack, job->error);
+
+    const uint8_t *place = pack->buffer;
+    uint64_t size = pack->read->size;
+    for (sb_piece *piece = pack->first; piece < pack->end; place += piece++->length) {
+        if (piece->state != SB_PIECE_FETCHING)
+            continue;
+        sb_bytes data = {place, sb_min(piece->length, size - sb_min(piece->offset, size))};
+        int result = piece_offer(job, piece, data, &job->shelf->fetched_bytes);
+        if (result == SB_REJECT) {
+            piece->state = SB_PIECE_REJECTED;
+            job->pending--;
+        } else if (result != 0) {
+            return result;
+        } else if (pack->file >= 0) {
+            sb_cache_write(job->cache, pack->file, piece->offset, data);
+        }
+    }
+    return 0;
+}
+
+static int wave_pass(wave *job, bool waits)
+{
+    job->read_count = job->extent_count = 0;
+    for (size_t i = 0; i < job->group_count; i++)
+        SB_TRY(group_plan(job, &job->groups[i], waits));
+    if (job->read_count == 0)
+        return 0;
+
+    sb_backend *backend = job->shelf->backend;
+    job->shelf->reads += job->read_count;
+    SB_TRY(backend->ops->blob_read(backend, job->reads, job->read_count, job->error));
+    for (size_t i = 0; i < job->group_count; i++)
+        if (job->groups[i].read)
+            SB_TRY(group_finish(job, &job->groups[i]));
+    return 0;
+}
+
+/* No reservation is held while waiting, so two readers never wait for each other. */
+static int wave_run(wave *job)
+{
+    uint64_t deadline_ns = sb_now_ns() + PATIENCE_NS;
+    for (useconds_t pause_us = 100;; pause_us = (useconds_t)sb_min(pause_us * 3 / 2, 4000)) {
+        int result = wave_pass(job, sb_now_ns() < deadline_ns);
+        for (group *pack = job->groups; pack < job->groups + job->group_count; pack++) {
+            sb_close_pointer(&pack->file);
+            pack->file = -1;
+            pack->read = NULL;
+        }
+        if (result != 0 || job->pending == 0)
+            return result;
+        usleep(pause_us);
+    }
+}
+
+/* Reads as many pieces as make one wave, and moves `*next` past them. */
+static int wave_read(wave *job, sb_piece **next, const sb_piece *end)
+{
+    size_t bytes = 0, offsets[WAVE_PACKS];
+    job->group_count = job->pending = 0;
+    for (sb_piece *piece = *next; piece < end && bytes < WAVE_BYTES; *next = ++piece) {
+        if (job->pending == 0 || !sb_ref_same_pack(piece->pack, piece[-1].pack)) {
+            if (job->group_count == WAVE_PACKS)
+                break;
+            offsets[job->group_count] = bytes;
+            job->groups[job->group_count++] =
+                (group){piece, .file = -1, .name = sb_pack_name_of(piece->pack)};
+        }
+        job->groups[job->group_count - 1].end = piece + 1;
+        job->pending++;
+        bytes += piece->length;
+    }
+
+    SB_AUTO_FREE uint8_t *buffer = malloc(bytes + 1);
+    SB_AUTO_FREE sb_extent *extents = calloc(job->pending + 1, sizeof(*extents));
+    if (!buffer || !extents)
+        return sb_fail_memory(job->error);
+    job->extents = extents;
+    for (size_t i = 0; i < job->group_count; i++)
+        job->groups[i].buffer = buffer + offsets[i];
+    return wave_run(job);
+}
+
+int sb_pieces_read(sb_shelf *shelf, sb_pieces *pieces, sb_piece_fn *on_piece, void *opaque,
+                   sbckpt_error *error)
+{
+    if (pieces->count == 0)
+        return 0;
+    wave job = {shelf, pieces->skips_cache ? NULL : shelf->cache, on_piece, opaque, error};
+    const sb_piece *end = pieces->items + pieces->count;
+    for (sb_piece *next = pieces->items; next < end;)
+        SB_TRY(wave_read(&job, &next, end));
+    return 0;
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Reading pieces of packs, from the node cache or else the store: one
+ * multi-extent read for each pack, and packs side by side. A piece that another
+ * reader on the node is fetching is waited for, briefly.
+ */
+#ifndef SB_PACK_PIECES_H
+#define SB_PACK_PIECES_H
+
+#include "pack/shelf.h"
+
+typedef enum sb_piece_state {
+    SB_PIECE_PENDING,
+    SB_PIECE_FETCHING,
+    SB_PIECE_ACCEPTED,
+    SB_PIECE_REJECTED, /* as the store has it */
+} sb_piece_state;
+
+typedef struct sb_piece {
+    sb_ref pack;
+    uint32_t offset, length;
+    size_t first, count; /* the caller's */
+    sb_piece_state state;
+} sb_piece;
+
+/* All zeros is an empty list. */
+typedef struct sb_pieces {
+    sb_piece *items;
+    size_t count, capacity;
+    bool skips_cache;
+} sb_pieces;
+
+#define SB_AUTO_PIECES SB_CLEANUP(sb_pieces_free)
+
+void sb_pieces_free(sb_pieces *pieces);
+/* Add the pieces of one pack together, in order. */
+int sb_pieces_add(sb_pieces *pieces, sb_piece piece, sbckpt_error *error);
+
+#define SB_REJECT 1
+
+/*
+ * Checks and uses the bytes, which may be short or wrong. Returns 0, SB_REJECT,
+ * or an error that ends the read. What it rejects from the cache is read from
+ * the store, and only what it accepts is cached.
+ */
+typedef int sb_piece_fn(void *opaque, const sb_piece *piece, sb_bytes data, sbckpt_error *error);
+
+/* Leaves every piece accepted or rejected. A pack that is missing is an error. */
+int sb_pieces_read(sb_shelf *shelf, sb_pieces *pieces, sb_piece_fn *on_piece, void *opaque,
+                   sbckpt_error *error);
+
+#endif
