@@ -4,7 +4,6 @@
 
 #include <stdio.h>
 
-#include "reader/pages.h"
 #include "util/error.h"
 
 int sb_disk_choose(const sbckpt_snapshot *snapshot, const sbckpt_disk_options *options,
@@ -29,17 +28,6 @@ static int view_open(sbckpt_disk *disk, sbckpt_store *store, const char *id,
     return result;
 }
 
-static int journal_warn(void *store, const sbckpt_series_info *series)
-{
-    if (series->has_journal)
-        sb_store_warn(
-            store,
-            "%s has flushed writes that are in no snapshot yet, and that a read-only "
-            "disk does not see; \"cpstore commit %s\", or else its next writer, adds them",
-            series->name, series->name);
-    return 0;
-}
-
 static int contents_open(sbckpt_disk *disk, sbckpt_store *store, const char *image,
                          const sbckpt_disk_options *options, sbckpt_error *error)
 {
@@ -52,7 +40,9 @@ static int contents_open(sbckpt_disk *disk, sbckpt_store *store, const char *ima
         return 0;
     }
     if (!options->awaits_restore)
-        SB_TRY(sbckpt_series_describe(store, image, journal_warn, store, error));
+        SB_TRY(sb_disk_replay(disk, store, image, options, error));
+    if (disk->overlay)
+        return 0;
     char id[SBCKPT_ID_BYTES];
     snprintf(id, sizeof(id), "%s@latest", image);
     return view_open(disk, store, id, options, error);

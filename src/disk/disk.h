@@ -18,4 +18,8 @@ struct sbckpt_disk {
 int sb_disk_choose(const sbckpt_snapshot *snapshot, const sbckpt_disk_options *options,
                    const sbckpt_volume **volume, sbckpt_error *error);
 
+/* Gives the disk an overlay of a series as of its last flush, unless the series has no journal. */
+int sb_disk_replay(sbckpt_disk *disk, sbckpt_store *store, const char *name,
+                   const sbckpt_disk_options *options, sbckpt_error *error);
+
 #endif

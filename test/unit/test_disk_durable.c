@@ -87,7 +87,32 @@ static void disks_of_one_series_share_a_writer_and_an_image(void **state)
     assert_volume_equal(rig, "base@2", "b", &rig->b);
 }
 
-static void others_may_read_and_ask_but_not_write(void **state)
+static void a_read_only_disk_is_the_series_at_its_last_flush(void **state)
+{
+    disk_rig *rig = *state;
+    static disk_model flushed;
+    sbckpt_disk *a = disk_open(rig, "base", "a"), *b = disk_open(rig, "base", "b"), *reader;
+    sbckpt_disk_options options =
+        SBCKPT_INIT(sbckpt_disk_options, .volume = "a", .read_only = true);
+    for (int round = 0; round < 20; round++) {
+        for (int step = 0; step < 8; step++)
+            model_step(&rig->a, a, &rig->seed);
+        model_step(&rig->b, b, &rig->seed);
+        assert_ok(disk_flush(a));
+        assert_ok(disk_flush(b));
+        flushed = rig->a;
+        model_write(&rig->a, a, 0, 100, &rig->seed);
+        assert_ok(sbckpt_disk_open(rig->store, "base", &options, &reader, &test_error));
+        assert_ok(disk_flush(a));
+        assert_disk_equal(reader, &flushed);
+        assert_ok(sbckpt_disk_close(reader, &test_error));
+    }
+    assert_latest(rig, "base", 1, true);
+    assert_ok(sbckpt_disk_close(a, &test_error));
+    assert_ok(sbckpt_disk_close(b, &test_error));
+}
+
+static void others_may_ask_for_an_image_but_not_write(void **state)
 {
     disk_rig *rig = *state;
     sbckpt_store *other;
@@ -100,10 +125,6 @@ static void others_may_read_and_ask_but_not_write(void **state)
     sbckpt_disk_options options = SBCKPT_INIT(sbckpt_disk_options, .volume = "b");
     assert_ok(sbckpt_store_open(rig->location, NULL, &other, &test_error));
     assert_fails(sbckpt_disk_open(other, "base", &options, &second, &test_error), -EBUSY, "pid");
-    options.read_only = true;
-    assert_ok(sbckpt_disk_open(rig->store, "base", &options, &second, &test_error));
-    assert_int_equal(rig->warnings, 1);
-    assert_ok(sbckpt_disk_close(second, &test_error));
 
     assert_int_not_equal(sbckpt_series_request(other, "base", true, id, &test_error), 0);
     assert_non_null(strstr(test_error.message, "cannot stop"));
@@ -176,7 +197,8 @@ int main(void)
         DISK_TEST(a_small_flush_is_one_update),
         DISK_TEST(flushes_that_wait_together_share_an_update),
         DISK_TEST(disks_of_one_series_share_a_writer_and_an_image),
-        DISK_TEST_ON_BOTH(others_may_read_and_ask_but_not_write),
+        DISK_TEST_ON_BOTH(a_read_only_disk_is_the_series_at_its_last_flush),
+        DISK_TEST_ON_BOTH(others_may_ask_for_an_image_but_not_write),
         DISK_TEST_ON_BOTH(what_a_draft_holds_leaves_the_spill_file),
         DISK_TEST(flushes_go_on_after_an_image_whose_fate_is_unknown),
         DISK_TEST(a_failed_close_says_so),

@@ -32,8 +32,9 @@ typedef struct sbckpt_disk_options {
  *             writes survive a crash, closing commits an image, and so does a
  *             sbckpt_series_request() that no producer answers.
  *
- * With `read_only` or `awaits_restore`, SERIES is a private view of its newest
- * snapshot, and takes no writer's lease.
+ * With `read_only`, SERIES is a private view of the series as of its last flush,
+ * and with `awaits_restore` of its newest snapshot. Neither takes the writer's
+ * lease.
  *
  * Durable disks on different volumes of one series, and a producer on that
  * series, share its lease if they were opened from the same store handle.

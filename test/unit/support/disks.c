@@ -35,12 +35,6 @@ static void base_put(const disk_rig *rig)
     sbckpt_writer_close(writer);
 }
 
-static void warning_count(void *rig, const char *message)
-{
-    (void)message;
-    ((disk_rig *)rig)->warnings++;
-}
-
 int disk_rig_setup(void **state)
 {
     disk_rig *rig = calloc(1, sizeof(*rig));
@@ -55,9 +49,7 @@ int disk_rig_setup(void **state)
 
     /* A new handle and a new cache, so that reads of the image have to reach the store. */
     setenv("SBCKPT_CACHE", test_folder(), 1);
-    sbckpt_store_options options =
-        SBCKPT_INIT(sbckpt_store_options, .on_warning = warning_count, .opaque = rig);
-    assert_ok(sbckpt_store_open(rig->location, &options, &rig->store, &test_error));
+    assert_ok(sbckpt_store_open(rig->location, NULL, &rig->store, &test_error));
     rig->faults = faults_attach(rig->store->backend);
     *state = rig;
     return 0;

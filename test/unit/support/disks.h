@@ -22,7 +22,6 @@ typedef struct disk_rig {
     faults *faults;
     disk_model a, b;
     uint64_t seed;
-    atomic_uint warnings;
 } disk_rig;
 
 /* For cmocka: the test's state is its rig. */

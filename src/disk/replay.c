@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Reading a series as of its last flush without becoming its writer: the draft
+ * becomes the base, and the journal's entries are written on top of it locally.
+ */
+#include "catalog/store.h"
+#include "disk/disk.h"
+#include "reader/snapshot.h"
+#include "util/error.h"
+
+#define ATTEMPTS 20
+
+typedef struct journal_replay {
+    sb_series series;
+    sb_access access;
+    const char *volume;
+    uint64_t position;
+} journal_replay;
+
+/* Fails with -EINVAL if the entry makes no sense. */
+static int entry_apply(const sb_access *access, const Pb__JournalEntry *entry)
+{
+    SB_TRY(sb_overlay_resize(access, entry->size_bytes));
+    uint64_t pages = sb_pages_in(entry->size_bytes);
+    sb_cursor data = sb_cursor_over((sb_bytes){entry->data.data, entry->data.len});
+    for (size_t i = 0; i < entry->n_extents; i++) {
+        const Pb__Extent *extent = entry->extents[i];
+        if (extent->page >= pages || extent->count > pages - extent->page)
+            return -EINVAL;
+        uint64_t offset = extent->page * SB_PAGE;
+        struct iovec part = {NULL, sb_min(extent->count * SB_PAGE, entry->size_bytes - offset)};
+        if (!extent->zero)
+            part.iov_base = (void *)sb_cursor_take(&data, extent->count * SB_PAGE);
+        if (data.failed)
+            return -EINVAL;
+        sb_vector vector = {&part, 1};
+        SB_TRY(sb_overlay_write(access, offset, part.iov_len, extent->zero ? NULL : &vector));
+    }
+    return sb_cursor_done(&data) ? 0 : -EINVAL;
+}
+
+/* Passes over entries that came after the record was read, and all that follow a gap. */
+static int pair_apply(void *opaque, const sb_pair *pair)
+{
+    journal_replay *replay = opaque;
+    sbckpt_store *store = replay->access.overlay->store;
+    const char *table = replay->series.shard.text;
+    if (replay->position == replay->series.journal_end ||
+        sb_key_number(pair->key) != replay->position + 1)
+        return 0;
+    replay->position++;
+    SB_AUTO_MESSAGE Pb__JournalEntry *entry = NULL;
+    SB_TRY(sb_value_open(store, table, pair, &pb__journal_entry__descriptor, &entry,
+                         replay->access.error));
+    int result = strcmp(entry->volume, replay->volume) ? 0 : entry_apply(&replay->access, entry);
+    return result == -EINVAL ? sb_value_invalid(store, table, pair->key, replay->access.error)
+                             : result;
+}
+
+static int journal_apply(journal_replay *replay)
+{
+    const sb_series *series = &replay->series;
+    sbckpt_store *store = replay->access.overlay->store;
+    replay->position = series->journal_first;
+    SB_TRY(sb_table_scan(store, series->shard.text, sb_series_prefix(series, SB_KEY_JOURNAL).text,
+                         "", 0, pair_apply, replay, replay->access.error));
+    if (replay->position == series->journal_end)
+        return 0;
+    return sb_value_invalid(store, series->shard.text,
+                            sb_series_key(series, SB_KEY_JOURNAL, replay->position + 1).text,
+                            replay->access.error);
+}
+
+static int draft_open(sbckpt_disk *disk, sbckpt_store *store, const sb_series *series,
+                      const sbckpt_disk_options *options, sbckpt_error *error)
+{
+    sb_root root = {series->draft};
+    stpcpy(root.id, series->name);
+    SB_AUTO_SNAPSHOT sbckpt_snapshot *draft = NULL;
+    const sbckpt_volume *volume;
+    SB_TRY(sb_snapshot_open_root(store, series, &root, &draft, error));
+    SB_TRY(sb_disk_choose(draft, options, &volume, error));
+    SB_TRY(sb_overlay_open(volume, true, &disk->overlay, error));
+    journal_replay replay = {*series, {disk->overlay, disk->readahead, true, error}, volume->name};
+    return journal_apply(&replay);
+}
+
+/* An attempt counts, be it a success or a failure, only if its draft has stayed in the record. */
+int sb_disk_replay(sbckpt_disk *disk, sbckpt_store *store, const char *name,
+                   const sbckpt_disk_options *options, sbckpt_error *error)
+{
+    sb_series series;
+    SB_TRY(sb_series_load(store, name, &series, error));
+    for (unsigned attempt = 0; attempt < ATTEMPTS; attempt++) {
+        sb_ref draft = series.draft;
+        uint64_t first = series.journal_first;
+        if (sb_ref_is_hole(draft))
+            return 0;
+        int result = draft_open(disk, store, &series, options, error);
+        SB_TRY(sb_series_load(store, name, &series, error));
+        if (sb_ref_equal(series.draft, draft) && series.journal_first == first)
+            return result;
+        sb_overlay_close(SB_STEAL(disk->overlay));
+    }
+    return sb_fail(error, -EBUSY,
+                   "%s is being written too fast to be read; \"cpstore commit %s\" makes a "
+                   "snapshot to open instead",
+                   name, name);
+}
