@@ -165,6 +165,7 @@ void sbckpt_snapshot_close(sbckpt_snapshot *snapshot)
         pthread_mutex_unlock(&snapshot->lease_lock);
         sb_lease_free(snapshot->lease);
     }
+    sb_hints_free(snapshot->hints);
     sb_entry_free(&snapshot->entry);
     sb_manifest_free(&snapshot->manifest);
     free(snapshot->volumes);

@@ -6,6 +6,7 @@
 #include "catalog/entry.h"
 #include "catalog/lease.h"
 #include "catalog/manifest.h"
+#include "reader/hints.h"
 
 struct sbckpt_volume {
     sbckpt_snapshot *snapshot;
@@ -20,6 +21,7 @@ struct sbckpt_snapshot {
     sb_entry entry;
     sb_manifest manifest;
     sbckpt_volume *volumes;
+    _Atomic(sb_hints *) hints; /* once a guest is restored from it */
 
     pthread_mutex_t lease_lock;
     sb_lease *lease;   /* NULL if the credential cannot take one */

@@ -25,8 +25,8 @@ static sb_shelf *shelf_of(const sbckpt_volume *volume)
     return &volume->snapshot->store->shelf;
 }
 
-int sb_volume_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
-                    sb_page_fn *on_page, void *opaque, sbckpt_error *error)
+static int pages_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
+                       sb_page_fn *on_page, void *opaque, sbckpt_error *error)
 {
     SB_AUTO_FREE sb_ref *refs = reallocarray(NULL, count + 1, sizeof(*refs));
     if (!refs)
@@ -35,6 +35,26 @@ int sb_volume_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t c
     if (result == 0)
         result = sb_shelf_fetch_pages(shelf_of(volume), refs, count, on_page, opaque, error);
     return sb_snapshot_blame(volume->snapshot, result, error);
+}
+
+int sb_volume_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
+                    sb_page_fn *on_page, void *opaque, sbckpt_error *error)
+{
+    /* The pager notes RAM by itself, since only it can tell a fault from a prefetch. */
+    if (sb_has_prefix(volume->name, "disk/"))
+        sb_hints_note(volume->snapshot->hints, volume, pages, count, 0);
+    return pages_fetch(volume, pages, count, on_page, opaque, error);
+}
+
+static void page_ignore(void *opaque, size_t index, const void *data)
+{
+    (void)opaque, (void)index, (void)data;
+}
+
+int sb_volume_warm(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
+                   sbckpt_error *error)
+{
+    return pages_fetch(volume, pages, count, page_ignore, NULL, error);
 }
 
 static int range_check(const sbckpt_volume *volume, uint64_t offset, uint64_t length,

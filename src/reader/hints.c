@@ -1,0 +1,286 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "reader/hints.h"
+
+#include "reader/pages.h"
+#include "reader/trail.h"
+
+#define FEEDERS 2
+/* Chunks grow, since the first pages are urgent, and large ones share more frames. */
+#define CHUNK_STEPS_MIN 128
+#define CHUNK_STEPS_MAX 4096
+/* How far ahead of the guest the trail is followed, so that a short run does not load a long one's.
+ */
+#define LOOKAHEAD_MS 2000
+#define TIME_GRAIN_MS 8
+/* Restores that start together learn from each other early on. Later, the store is left in peace.
+ */
+#define EAGER_MS 30000
+#define EAGER_PERIOD_NS (500 * SB_MILLISECOND)
+#define LATE_PERIOD_NS (20 * SB_SECOND)
+
+typedef struct feeder {
+    sb_hints *hints;
+    pthread_t thread;
+    sb_step steps[CHUNK_STEPS_MAX];
+    uint8_t *buffer;
+} feeder;
+
+struct sb_hints {
+    const sbckpt_snapshot *snapshot;
+    sb_hint_fn *load_ram;
+    void *opaque;
+    uint64_t start_ns;
+    pthread_t curator;
+    feeder feeders[FEEDERS];
+    unsigned thread_count;
+    sb_bell stopped;
+    atomic_bool is_stopping;
+
+    pthread_mutex_t note_lock; /* held only briefly: faults take it */
+    sb_trail notes;
+    uint64_t waited_ns;
+
+    pthread_mutex_t store_lock; /* held across the store's operations */
+    uint64_t version;
+    bool has_unsaved, is_read_only;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    sb_trail trail, predicted;
+    size_t trail_next, predicted_next, fed;
+};
+
+static uint64_t elapsed_ms(const sb_hints *hints)
+{
+    return (sb_now_ns() - hints->start_ns) / SB_MILLISECOND;
+}
+
+void sb_hints_note(sb_hints *hints, const sbckpt_volume *volume, const uint64_t *pages,
+                   size_t count, uint64_t waited_ns)
+{
+    if (!hints || hints->is_stopping)
+        return;
+    SB_LOCKED(&hints->note_lock);
+    /* The guest will get here sooner when it does not have to wait. */
+    hints->waited_ns += waited_ns;
+    uint64_t time_ms = elapsed_ms(hints);
+    time_ms -= sb_min(time_ms, hints->waited_ns / SB_MILLISECOND);
+    sb_step step = {.time_ms = (uint32_t)sb_min(time_ms - time_ms % TIME_GRAIN_MS, UINT32_MAX),
+                    .volume = (uint16_t)(volume - hints->snapshot->volumes),
+                    .is_fetched = true};
+    for (size_t i = 0; i < count; i++) {
+        step.page = pages[i];
+        sb_trail_add(&hints->notes, step);
+    }
+}
+
+/* Returns whether the trail grew. */
+static bool trail_extend(sb_hints *hints, const sb_trail *more)
+{
+    if (more->count == 0)
+        return false;
+    SB_LOCKED(&hints->lock);
+    size_t before = hints->trail.count;
+    sb_trail_merge(&hints->trail, more);
+    hints->trail_next = 0;
+    pthread_cond_broadcast(&hints->changed);
+    return hints->trail.count > before;
+}
+
+static sb_trail notes_take(sb_hints *hints)
+{
+    SB_LOCKED(&hints->note_lock);
+    sb_trail notes = hints->notes;
+    hints->notes = (sb_trail){0};
+    return notes;
+}
+
+static int trail_save(sb_hints *hints)
+{
+    SB_AUTO_TRAIL sb_trail copy = {0};
+    pthread_mutex_lock(&hints->lock);
+    for (size_t i = 0; i < hints->trail.count; i++)
+        sb_trail_add(&copy, hints->trail.steps[i]);
+    pthread_mutex_unlock(&hints->lock);
+    return sb_trail_save(hints->snapshot, hints->version, &copy, NULL);
+}
+
+/* Takes in what others have stored, and stores what is new here. Returns whether one got in first.
+ */
+static bool trail_exchange(sb_hints *hints, bool polls)
+{
+    const sbckpt_snapshot *snapshot = hints->snapshot;
+    SB_LOCKED(&hints->store_lock);
+    SB_AUTO_TRAIL sb_trail notes = notes_take(hints);
+    SB_AUTO_TRAIL sb_trail theirs = {0};
+    if (!polls && notes.count == 0 && !hints->has_unsaved)
+        return false;
+    int result = sb_trail_load(snapshot, snapshot->root.manifest, &hints->version, &theirs, NULL);
+    trail_extend(hints, &theirs);
+    hints->has_unsaved |= trail_extend(hints, &notes) && !hints->is_read_only;
+    if (result != 0 || !hints->has_unsaved)
+        return false;
+
+    result = trail_save(hints);
+    hints->is_read_only = result == -EPERM;
+    hints->has_unsaved = result != 0 && !hints->is_read_only;
+    return result == -ECANCELED || result == -EEXIST;
+}
+
+void sb_hints_save(sb_hints *hints)
+{
+    for (int tries = 0; hints && tries < 3 && trail_exchange(hints, false); tries++)
+        continue;
+}
+
+static void sources_read(sb_hints *hints)
+{
+    SB_AUTO_TRAIL sb_trail recorded = {0};
+    pthread_mutex_lock(&hints->store_lock);
+    sb_trail_find(hints->snapshot, &hints->version, &recorded, NULL);
+    trail_extend(hints, &recorded);
+    pthread_mutex_unlock(&hints->store_lock);
+
+    sb_trail predicted = {0};
+    sb_trail_predict(hints->snapshot, &predicted, NULL);
+    SB_LOCKED(&hints->lock);
+    hints->predicted = predicted;
+    pthread_cond_broadcast(&hints->changed);
+}
+
+static void *curator_run(void *opaque)
+{
+    sb_hints *hints = opaque;
+    sources_read(hints);
+    for (;;) {
+        bool is_early = elapsed_ms(hints) < EAGER_MS;
+        if (sb_bell_sleep(&hints->stopped, is_early ? EAGER_PERIOD_NS : LATE_PERIOD_NS))
+            return NULL;
+        trail_exchange(hints, is_early);
+    }
+}
+
+static size_t steps_take(sb_trail *from, size_t *next, uint64_t until_ms, sb_step *steps,
+                         size_t room)
+{
+    size_t count = 0;
+    for (; count < room && *next < from->count && from->steps[*next].time_ms <= until_ms; ++*next) {
+        if (!from->steps[*next].is_fetched)
+            steps[count++] = from->steps[*next];
+        from->steps[*next].is_fetched = true;
+    }
+    return count;
+}
+
+/* 0 when it is time to stop. */
+static size_t chunk_take(sb_hints *hints, sb_step *steps)
+{
+    SB_LOCKED(&hints->lock);
+    while (!hints->is_stopping) {
+        size_t room = sb_min(sb_max(hints->fed / 2, CHUNK_STEPS_MIN), CHUNK_STEPS_MAX);
+        uint64_t until_ms = elapsed_ms(hints) * 5 / 4 + LOOKAHEAD_MS;
+        size_t count = steps_take(&hints->trail, &hints->trail_next, until_ms, steps, room);
+        if (count == 0)
+            count = steps_take(&hints->predicted, &hints->predicted_next, 0, steps, SB_HINT_PAGES);
+        hints->fed += count;
+        if (count > 0)
+            return count;
+        if (hints->trail_next < hints->trail.count)
+            sb_cond_wait_until(&hints->changed, &hints->lock, sb_now_ns() + EAGER_PERIOD_NS / 2);
+        else
+            pthread_cond_wait(&hints->changed, &hints->lock);
+    }
+    return 0;
+}
+
+static void chunk_feed(feeder *self, size_t step_count)
+{
+    sb_hints *hints = self->hints;
+    const sb_step *step = self->steps, *end = step + step_count;
+    sb_steps_sort_by_place(self->steps, step_count);
+    while (step < end && !hints->is_stopping) {
+        uint64_t pages[SB_HINT_PAGES];
+        size_t count = 0;
+        uint16_t index = step->volume;
+        for (; step < end && step->volume == index && count < SB_HINT_PAGES; step++)
+            pages[count++] = step->page;
+
+        const sbckpt_volume *volume = &hints->snapshot->volumes[index];
+        if (sb_has_prefix(volume->name, "ram/"))
+            hints->load_ram(hints->opaque, volume, pages, count, self->buffer);
+        else
+            sb_volume_warm(volume, pages, count, NULL);
+    }
+}
+
+static void *feeder_run(void *opaque)
+{
+    feeder *self = opaque;
+    for (size_t count; (count = chunk_take(self->hints, self->steps));)
+        chunk_feed(self, count);
+    return NULL;
+}
+
+/* With fewer threads than wanted, the hints are just slower. */
+static void threads_start(sb_hints *hints)
+{
+    if (sb_thread_start(&hints->curator, "sbckpt-hints", curator_run, hints, NULL) != 0)
+        return;
+    for (hints->thread_count = 1; hints->thread_count <= FEEDERS; hints->thread_count++) {
+        feeder *next = &hints->feeders[hints->thread_count - 1];
+        next->hints = hints;
+        next->buffer = aligned_alloc(SB_PAGE, SB_HINT_PAGES * SB_PAGE);
+        if (!next->buffer ||
+            sb_thread_start(&next->thread, "sbckpt-hinted", feeder_run, next, NULL))
+            return;
+    }
+}
+
+sb_hints *sb_hints_start(sbckpt_snapshot *snapshot, sb_hint_fn *load_ram, void *opaque)
+{
+    const char *setting = getenv("SBCKPT_HINTS");
+    bool is_off = setting && (strcmp(setting, "off") == 0 || strcmp(setting, "0") == 0);
+    sb_hints *hints = is_off ? NULL : calloc(1, sizeof(*hints)), *none = NULL;
+    if (!hints)
+        return NULL;
+    hints->snapshot = snapshot;
+    hints->load_ram = load_ram;
+    hints->opaque = opaque;
+    hints->start_ns = sb_now_ns();
+    hints->stopped = SB_BELL_INIT;
+    pthread_mutex_init(&hints->note_lock, NULL);
+    pthread_mutex_init(&hints->store_lock, NULL);
+    pthread_mutex_init(&hints->lock, NULL);
+    pthread_cond_init(&hints->changed, NULL);
+    if (atomic_compare_exchange_strong(&snapshot->hints, &none, hints))
+        threads_start(hints);
+    else
+        free(SB_STEAL(hints));
+    return hints;
+}
+
+void sb_hints_stop(sb_hints *hints)
+{
+    if (!hints)
+        return;
+    pthread_mutex_lock(&hints->lock);
+    hints->is_stopping = true;
+    pthread_cond_broadcast(&hints->changed);
+    pthread_mutex_unlock(&hints->lock);
+    sb_bell_ring(&hints->stopped);
+    for (unsigned i = 0; i < hints->thread_count; i++)
+        pthread_join(i == 0 ? hints->curator : hints->feeders[i - 1].thread, NULL);
+    hints->thread_count = 0;
+}
+
+void sb_hints_free(sb_hints *hints)
+{
+    if (!hints)
+        return;
+    for (size_t i = 0; i < FEEDERS; i++)
+        free(hints->feeders[i].buffer);
+    sb_trail_free(&hints->notes);
+    sb_trail_free(&hints->trail);
+    sb_trail_free(&hints->predicted);
+    free(hints);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Hints for a guest that is being restored. They fetch pages before the guest
+ * asks: first along the trail of earlier restores, and of those that are further
+ * ahead now, and then what the next checkpoint shows it will write. The pages
+ * that it still has to wait for are added to the trail. Hints change speed only,
+ * so none of their failures is reported.
+ *
+ * They belong to the snapshot, which has them note its disks' reads. Any thread
+ * may call these, and all accept NULL for the hints.
+ */
+#ifndef SB_READER_HINTS_H
+#define SB_READER_HINTS_H
+
+#include <sbckpt.h>
+
+typedef struct sb_hints sb_hints;
+
+#define SB_HINT_PAGES 512
+
+/*
+ * Loads up to SB_HINT_PAGES pages of RAM, in rising order. It may overwrite the
+ * list, and `buffer` has room for the pages. Disks' pages go to the node cache.
+ */
+typedef void sb_hint_fn(void *opaque, const sbckpt_volume *volume, uint64_t *pages, size_t count,
+                        uint8_t *buffer);
+
+/* NULL if the snapshot has had hints before, if SBCKPT_HINTS is "off", or for want of memory. */
+sb_hints *sb_hints_start(sbckpt_snapshot *snapshot, sb_hint_fn *load_ram, void *opaque);
+/* `load_ram` is not called after this. */
+void sb_hints_stop(sb_hints *hints);
+/* For the snapshot, once they have stopped. */
+void sb_hints_free(sb_hints *hints);
+
+/* The guest needed these pages, and stood still for `waited_ns`. Never waits for the store. */
+void sb_hints_note(sb_hints *hints, const sbckpt_volume *volume, const uint64_t *pages,
+                   size_t count, uint64_t waited_ns);
+
+/* Stores what has been noted, now rather than within half a second. */
+void sb_hints_save(sb_hints *hints);
+
+#endif

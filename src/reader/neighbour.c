@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* What the checkpoints around one say about it. They are read with no lease: these are hints. */
+#include "reader/trail.h"
+
+#define REACH 4 /* in numbers, either way */
+/*
+ * A page that is prefetched never faults, so nobody learns whether it was used.
+ * Passed on for ever, such pages would pile up along a series.
+ */
+#define HOPS_MAX 3
+
+typedef struct neighbours {
+    uint64_t number;
+    sb_ref before[REACH], after[REACH]; /* manifests, nearest first; or holes */
+} neighbours;
+
+static int entry_place(void *opaque, const sb_entry *entry)
+{
+    neighbours *near = opaque;
+    uint64_t number = entry->info.number;
+    if (entry->info.kind != SBCKPT_CHECKPOINT)
+        return 0;
+    if (number < near->number && near->number - number <= REACH)
+        near->before[near->number - number - 1] = entry->manifest;
+    if (number > near->number && number - near->number <= REACH)
+        near->after[number - near->number - 1] = entry->manifest;
+    return 0;
+}
+
+static int neighbours_find(const sbckpt_snapshot *snapshot, neighbours *near, sbckpt_error *error)
+{
+    sb_series series;
+    *near = (neighbours){snapshot->entry.info.number};
+    SB_TRY(sb_series_load(snapshot->store, snapshot->entry.series, &series, error));
+    if (series.id != snapshot->entry.series_id)
+        return 0;
+    return sb_entries_scan(snapshot->store, &series, near->number - sb_min(near->number, REACH + 1),
+                           2 * REACH + 1, entry_place, near, error);
+}
+
+static int trail_inherit(const sbckpt_snapshot *snapshot, sb_ref manifest, sb_trail *trail,
+                         sbckpt_error *error)
+{
+    uint64_t version = SB_VERSION_NONE;
+    if (trail->count > 0 || sb_ref_is_hole(manifest))
+        return 0;
+    SB_TRY(sb_trail_load(snapshot, manifest, &version, trail, error));
+    size_t kept = 0;
+    for (size_t i = 0; i < trail->count; i++)
+        if (trail->steps[i].hops++ < HOPS_MAX)
+            trail->steps[kept++] = trail->steps[i];
+    trail->count = kept;
+    return 0;
+}
+
+int sb_trail_find(const sbckpt_snapshot *snapshot, uint64_t *version, sb_trail *trail,
+                  sbckpt_error *error)
+{
+    *version = SB_VERSION_NONE;
+    SB_TRY(sb_trail_load(snapshot, snapshot->root.manifest, version, trail, error));
+    if (trail->count > 0)
+        return 0;
+
+    neighbours near;
+    SB_TRY(neighbours_find(snapshot, &near, error));
+    for (size_t i = 0; i < REACH; i++) {
+        SB_TRY(trail_inherit(snapshot, near.before[i], trail, error));
+        SB_TRY(trail_inherit(snapshot, near.after[i], trail, error));
+    }
+    return 0;
+}
+
+typedef struct prediction {
+    sb_trail *trail;
+    uint16_t volume;
+} prediction;
+
+static int page_predict(void *opaque, uint64_t page, sb_ref now, sb_ref then)
+{
+    (void)then;
+    const prediction *job = opaque;
+    return !sb_ref_is_hole(now) && !sb_trail_add(job->trail, (sb_step){page, 0, job->volume});
+}
+
+/* Not disks: a block is written without being read. */
+int sb_trail_predict(const sbckpt_snapshot *snapshot, sb_trail *trail, sbckpt_error *error)
+{
+    neighbours near;
+    SB_TRY(neighbours_find(snapshot, &near, error));
+    size_t nearest = 0;
+    while (nearest + 1 < REACH && sb_ref_is_hole(near.after[nearest]))
+        nearest++;
+
+    sb_shelf *shelf = &snapshot->store->shelf;
+    SB_AUTO_MANIFEST sb_manifest next = {0};
+    SB_TRY(sb_manifest_load(shelf, near.after[nearest], &next, error));
+    for (size_t i = 0; i < snapshot->manifest.count; i++) {
+        const sbckpt_volume *volume = &snapshot->volumes[i];
+        const sb_named_tree *later = sb_manifest_find(&next, volume->name);
+        if (!later || !sb_has_prefix(volume->name, "ram/"))
+            continue;
+        int result =
+            sb_tree_diff(shelf, volume->tree, later->tree, 0, sb_pages_in(volume->tree.size_bytes),
+                         page_predict, &(prediction){trail, (uint16_t)i}, error);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}

@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Trails in memory and in the store. */
+#include "reader/trail.h"
+
+#define TRAIL_FORMAT 1
+#define TRAIL_BYTES_MAX (8 * SB_MIB)
+#define FIRST_READ_BYTES (128 * SB_KIB)
+#define HOPS_BITS 2
+
+void sb_trail_free(sb_trail *trail)
+{
+    free(trail->steps);
+    *trail = (sb_trail){0};
+}
+
+static bool step_append(sb_trail *trail, sb_step step)
+{
+    if (!SB_ARRAY_GROW(trail->steps, trail->capacity, trail->count))
+        return false;
+    trail->steps[trail->count++] = step;
+    return true;
+}
+
+bool sb_trail_add(sb_trail *trail, sb_step step)
+{
+    return trail->count < SB_TRAIL_STEPS_MAX && step_append(trail, step);
+}
+
+static int place_order(const void *first, const void *second)
+{
+    const sb_step *a = first, *b = second;
+    return a->volume != b->volume ? sb_compare(a->volume, b->volume) : sb_compare(a->page, b->page);
+}
+
+static int time_order(const void *first, const void *second)
+{
+    const sb_step *a = first, *b = second;
+    return a->time_ms != b->time_ms ? sb_compare(a->time_ms, b->time_ms) : place_order(a, b);
+}
+
+void sb_steps_sort_by_place(sb_step *steps, size_t count)
+{
+    qsort(steps, count, sizeof(*steps), place_order);
+}
+
+void sb_trail_merge(sb_trail *trail, const sb_trail *other)
+{
+    for (size_t i = 0; i < other->count && step_append(trail, other->steps[i]); i++)
+        continue;
+    if (trail->count == 0)
+        return;
+    sb_steps_sort_by_place(trail->steps, trail->count);
+
+    sb_step *kept = trail->steps;
+    for (const sb_step *next = kept + 1; next < trail->steps + trail->count; next++) {
+        if (place_order(kept, next) != 0)
+            *++kept = *next;
+        kept->time_ms = (uint32_t)sb_min(kept->time_ms, next->time_ms);
+        kept->hops = (uint8_t)sb_min(kept->hops, next->hops);
+        kept->is_fetched |= next->is_fetched;
+    }
+    trail->count = (size_t)(kept + 1 - trail->steps);
+    qsort(trail->steps, trail->count, sizeof(sb_step), time_order);
+    trail->count = sb_min(trail->count, SB_TRAIL_STEPS_MAX);
+}
+
+static sb_key trail_name(sb_ref manifest)
+{
+    return sb_key_format("hint.%016" PRIx64 ".%08" PRIx32 ".%08" PRIx32, manifest.session,
+                         manifest.sequence, manifest.slot);
+}
+
+static uint64_t trail_seed(const sbckpt_snapshot *snapshot, sb_ref manifest)
+{
+    return sb_identity_seed((sb_identity){snapshot->store->info.id, manifest});
+}
+
+static void steps_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail, sb_buffer *raw)
+{
+    sb_buffer_put_varint(raw, snapshot->manifest.count);
+    for (size_t i = 0; i < snapshot->manifest.count; i++)
+        sb_buffer_put_fixed(raw, sb_text_hash(snapshot->volumes[i].name), 8);
+
+    sb_step previous = {0};
+    for (size_t i = 0; i < trail->count; previous = trail->steps[i++]) {
+        const sb_step *step = &trail->steps[i];
+        sb_buffer_put_varint(raw, step->time_ms - previous.time_ms);
+        sb_buffer_put_varint(raw, (uint64_t)step->volume << HOPS_BITS | step->hops);
+        sb_buffer_put_varint(raw, sb_zigzag(step->page - previous.page));
+    }
+}
+
+int sb_trail_save(const sbckpt_snapshot *snapshot, uint64_t version, const sb_trail *trail,
+                  sbckpt_error *error)
+{
+    SB_AUTO_BUFFER sb_buffer raw = {0};
+    SB_AUTO_BUFFER sb_buffer stored = {0};
+    steps_encode(snapshot, trail, &raw);
+    if (raw.failed)
+        return sb_fail_memory(error);
+    sb_buffer_put_fixed(&stored, TRAIL_FORMAT, 1);
+    sb_compress(&(sb_compressor){SBCKPT_CODEC_LZ4}, sb_buffer_bytes(&raw), &stored);
+    sb_checksum_append(&stored, 0, trail_seed(snapshot, snapshot->root.manifest));
+    if (stored.failed)
+        return sb_fail_memory(error);
+
+    sb_key name = trail_name(snapshot->root.manifest);
+    sb_write write = {SB_AREA_CATALOG, name.text, sb_buffer_bytes(&stored), version};
+    return sb_blob_write_sync(snapshot->store->backend, &write, error);
+}
+
+/* Volumes are known by a hash of their name, so that a trail fits a neighbour too. */
+static const sbckpt_volume *volume_match(const sbckpt_snapshot *snapshot, uint64_t name_hash)
+{
+    for (size_t i = 0; i < snapshot->manifest.count; i++)
+        if (sb_text_hash(snapshot->volumes[i].name) == name_hash)
+            return &snapshot->volumes[i];
+    return NULL;
+}
+
+static bool steps_parse(const sbckpt_snapshot *snapshot, sb_cursor cursor, sb_trail *trail)
+{
+    const sbckpt_volume *volumes[SBCKPT_VOLUMES_MAX];
+    uint64_t volume_count = sb_cursor_varint(&cursor), time_ms = 0, page = 0;
+    if (volume_count > SBCKPT_VOLUMES_MAX)
+        return false;
+    for (size_t i = 0; i < volume_count; i++)
+        volumes[i] = volume_match(snapshot, sb_cursor_fixed(&cursor, 8));
+
+    while (!cursor.failed && cursor.left > 0) {
+        time_ms += sb_min(sb_cursor_varint(&cursor), UINT32_MAX);
+        uint64_t code = sb_cursor_varint(&cursor), index = code >> HOPS_BITS;
+        page += sb_unzigzag(sb_cursor_varint(&cursor));
+        if (index >= volume_count || time_ms > UINT32_MAX)
+            return false;
+        const sbckpt_volume *volume = volumes[index];
+        if (volume && page < sb_pages_in(volume->tree.size_bytes))
+            sb_trail_add(trail,
+                         (sb_step){page, (uint32_t)time_ms, (uint16_t)(volume - snapshot->volumes),
+                                   code % (1 << HOPS_BITS)});
+    }
+    return !cursor.failed;
+}
+
+bool sb_trail_parse(const sbckpt_snapshot *snapshot, sb_ref manifest, sb_bytes stored,
+                    sb_trail *trail)
+{
+    SB_AUTO_BUFFER sb_buffer raw = {0};
+    sb_cursor cursor = sb_checksum_verify(stored, trail_seed(snapshot, manifest));
+    if (sb_cursor_fixed(&cursor, 1) == TRAIL_FORMAT &&
+        sb_decompress(cursor, TRAIL_BYTES_MAX, &raw) == 0 &&
+        steps_parse(snapshot, sb_cursor_over(sb_buffer_bytes(&raw)), trail))
+        return true;
+    sb_trail_free(trail);
+    return false;
+}
+
+int sb_trail_load(const sbckpt_snapshot *snapshot, sb_ref manifest, uint64_t *version,
+                  sb_trail *trail, sbckpt_error *error)
+{
+    sb_backend *backend = snapshot->store->backend;
+    sb_key name = trail_name(manifest);
+    SB_AUTO_BUFFER sb_buffer stored = {0};
+    /* One that was read before has most likely not changed, and a byte tells. */
+    sb_extent extent = {.length = *version ? 1 : FIRST_READ_BYTES};
+    for (;;) {
+        sb_read read = {SB_AREA_CATALOG, name.text, &extent, 1};
+        extent.data = sb_buffer_reserve(&stored, extent.length);
+        if (!extent.data)
+            return sb_fail_memory(error);
+        SB_TRY(backend->ops->blob_read(backend, &read, 1, error));
+
+        uint64_t found = read.result == 0 ? read.version : SB_VERSION_NONE;
+        bool is_new = found != SB_VERSION_NONE && found != *version && read.size <= TRAIL_BYTES_MAX;
+        if (is_new && read.size > extent.length) {
+            extent.length = read.size;
+            continue;
+        }
+        if (is_new)
+            sb_trail_parse(snapshot, manifest, (sb_bytes){extent.data, extent.got}, trail);
+        *version = found;
+        return 0;
+    }
+}

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * A trail: the pages that restores of a checkpoint have had to wait for, and how
+ * far into the run each was first needed. It is stored as the object
+ * hint.SESSION.SEQUENCE.SLOT, after the checkpoint's manifest. For one thread.
+ */
+#ifndef SB_READER_TRAIL_H
+#define SB_READER_TRAIL_H
+
+#include "reader/snapshot.h"
+
+#define SB_TRAIL_STEPS_MAX 262144
+
+typedef struct sb_step {
+    uint64_t page;
+    uint32_t time_ms;
+    uint16_t volume; /* its index in the snapshot that the trail is used for */
+    uint8_t hops;    /* how many checkpoints it has been passed on through */
+    bool is_fetched; /* by this process; not stored */
+} sb_step;
+
+/* All zeros is an empty one. */
+typedef struct sb_trail {
+    sb_step *steps;
+    size_t count, capacity;
+} sb_trail;
+
+#define SB_AUTO_TRAIL SB_CLEANUP(sb_trail_free)
+
+void sb_trail_free(sb_trail *trail);
+/* False if the trail is full, or there is no memory. */
+bool sb_trail_add(sb_trail *trail, sb_step step);
+
+/* Adds the steps of `other`, keeps each page's earliest, and sorts by time. */
+void sb_trail_merge(sb_trail *trail, const sb_trail *other);
+void sb_steps_sort_by_place(sb_step *steps, size_t count);
+
+/* Keeps the steps that fit `snapshot`. False if the bytes are no trail of `manifest`. */
+bool sb_trail_parse(const sbckpt_snapshot *snapshot, sb_ref manifest, sb_bytes stored,
+                    sb_trail *trail);
+
+/*
+ * Reads the trail of `manifest`, unless it is still at `*version`, which is
+ * updated. One that is absent or damaged leaves `trail` empty.
+ */
+int sb_trail_load(const sbckpt_snapshot *snapshot, sb_ref manifest, uint64_t *version,
+                  sb_trail *trail, sbckpt_error *error);
+
+/* Replaces the snapshot's own trail, if that is at `version`. `trail` is sorted by time. */
+int sb_trail_save(const sbckpt_snapshot *snapshot, uint64_t version, const sb_trail *trail,
+                  sbckpt_error *error);
+
+/* The snapshot's own trail, with its version; or else what its nearest neighbour passes on. */
+int sb_trail_find(const sbckpt_snapshot *snapshot, uint64_t *version, sb_trail *trail,
+                  sbckpt_error *error);
+
+/* The stored pages of RAM that the guest will have written by the next checkpoint, if any. */
+int sb_trail_predict(const sbckpt_snapshot *snapshot, sb_trail *trail, sbckpt_error *error);
+
+#endif
