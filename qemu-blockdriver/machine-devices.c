@@ -26,7 +26,7 @@ static bool is_a(void *obj, const char *type)
     return object_dynamic_cast(OBJECT(obj), type);
 }
 
-/* Boards make these for the defaults and for -vga, -nic, -drive if= and such. */
+/* Boards make these by default, and for -vga, -nic, -drive if= and such. */
 static bool is_optional(DeviceState *dev)
 {
     static const char *const types[] = {
