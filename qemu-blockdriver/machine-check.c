@@ -80,10 +80,13 @@ static bool check_memory(const QDict *theirs, const QDict *ours, Error **errp)
 {
     const QDict *there = dict_of(theirs, "memory");
     const QDict *here = dict_of(ours, "memory");
+    /* Without them, maxmem may be a default that has nothing to do with it. */
+    bool has_slots = qdict_get_try_int(here, "slots", 0) > 0;
 
     return check_size(there, here, "size", "the RAM size", errp) &&
-           check_size(there, here, "max-size", "the RAM's maxmem", errp) &&
-           check_value(there, here, "slots", "the number of RAM slots", errp);
+           check_value(there, here, "slots", "the number of RAM slots", errp) &&
+           (!has_slots ||
+            check_size(there, here, "max-size", "the RAM's maxmem", errp));
 }
 
 static bool check_blocks(const QDict *theirs, const QDict *ours, Error **errp)
