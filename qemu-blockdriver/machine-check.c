@@ -69,11 +69,18 @@ static bool check_cpu(const QDict *theirs, const QDict *ours, Error **errp)
         return false;
     }
     return check_members(dict_of(there, "identity"), dict_of(here, "identity"),
-                         ignored, "the CPU", errp) &&
-           check_value(dict_of(theirs, "smp"), dict_of(ours, "smp"), "cpus",
-                       "the number of CPUs (-smp)", errp) &&
-           check_members(dict_of(theirs, "smp"), dict_of(ours, "smp"), ignored,
-                         "the CPU topology (-smp)", errp);
+                         ignored, "the CPU", errp);
+}
+
+static bool check_smp(const QDict *theirs, const QDict *ours, Error **errp)
+{
+    static const char *const ignored[] = { NULL };
+    const QDict *there = dict_of(theirs, "smp");
+    const QDict *here = dict_of(ours, "smp");
+
+    return check_value(there, here, "cpus", "the number of CPUs (-smp)",
+                       errp) &&
+           check_members(there, here, ignored, "the CPU topology (-smp)", errp);
 }
 
 static bool check_memory(const QDict *theirs, const QDict *ours, Error **errp)
@@ -299,8 +306,10 @@ bool sbckpt_machine_check(sbckpt_snapshot *checkpoint, Error **errp)
         return false;
     }
     ours = sbckpt_machine_build();
+    /* In an order that names a cause before its effects. */
     if (!check_board(theirs, ours, errp) || !check_memory(theirs, ours, errp) ||
-        !check_cpu(theirs, ours, errp) || !check_devices(theirs, ours, errp) ||
+        !check_smp(theirs, ours, errp) || !check_cpu(theirs, ours, errp) ||
+        !check_devices(theirs, ours, errp) ||
         !check_blocks(theirs, ours, errp)) {
         error_prepend(errp, "%s is of another machine: ", id);
         error_append_hint(errp, "\"cpstore restore --dry-run %s\" prints the "

@@ -14,6 +14,7 @@ PRODUCER = ("-object", "sbckpt,id=ck,series=s")
 MS = 10**6
 
 REQUEUED_JOB = """
+exec <typed
 id=$(cpstore resolve job@latest) &&
     exec cpstore restore "$id" --series job --interval 200ms -- -serial stdio
 test $? = 3 && exec qemu-system-x86_64 "$@" -display none -serial stdio \\
@@ -41,27 +42,25 @@ def end_of(node, series, *options):
     return guest_time_ns(node, f"{series}@1")
 
 
-def test_a_requeued_job_reaches_the_result_of_an_undisturbed_one(node, store):
+def test_a_requeued_job_keeps_the_work_of_each_run(node, rados_store):
     node.cpstore("import", node.guest / "disk.img", "base")
-    undisturbed = node.start(
-        "-drive", "driver=sbckpt,image=base@1,if=virtio", command="workload job"
-    )
+    first_step = 'sh -c "workload fill /ram/a 4 1 && echo done && PS1= sh"'
 
-    def submit():
-        return node.spawn("sh", "-c", REQUEUED_JOB, "job", *node.guest_arguments("workload job"))
+    def submit(typed=""):
+        (node.folder / "typed").write_text(typed)
+        return node.spawn("sh", "-c", REQUEUED_JOB, "job", *node.guest_arguments(first_step))
 
-    def interrupt(job, number):
-        job.stdout.expect(r"job: \d+%")
+    def preempt(job):
+        job.stdout.expect(r"done\n")
         node.cpstore("commit", "job")
-        job.send_signal(number)
+        job.send_signal(signal.SIGTERM)
         return job.wait()
 
-    interrupt(submit(), signal.SIGTERM)
-    assert interrupt(submit(), signal.SIGTERM) == 128 + signal.SIGTERM
-    last = submit()
+    preempt(submit())
+    assert preempt(submit("workload fill /mnt/b 4 2 && echo done\n")) == 128 + signal.SIGTERM
+    last = submit("workload verify /ram/a 4 1 && workload verify /mnt/b 4 2 && echo whole; exit\n")
     assert last.wait() == 0
-    assert "guest: ready" not in last.stdout.text
-    assert undisturbed.expect(r"job: checksum \w+\n")[0] in last.stdout.text
+    assert "whole" in last.stdout.text
 
     snapshots = node.cpstore_json("ls", "job")
     assert snapshots[-1]["final"]
@@ -167,7 +166,7 @@ def test_each_failure_has_its_status_and_one_message(node, source):
         (["nothing@1"], 3, "nothing"),
         (["s@1", "--store", "dir:absent"], 5, "absent"),
         ([image], 1, "is an image"),
-        (["s@1", "--series", "s"], 6, "writer"),
+        (["s@1", "--series", "s"], 6, "in use"),
         (["s@1", "--", "-m", "64M"], 1, "RAM size is 32 MiB"),
         (["s@1", "--", "-daemonize"], 2, "-daemonize"),
         (["s@1", "--interval", "1s"], 2, "--series"),

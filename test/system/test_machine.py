@@ -21,11 +21,8 @@ def description(node, snapshot):
     """What the snapshot says of its machine, less the order of what has none."""
     node.cpstore("export", snapshot, f"{snapshot}.json", "--volume", "machine")
     machine = json.loads((node.folder / f"{snapshot}.json").read_text())
-    for unordered in (
-        machine["drives"],
-        machine["memory"]["blocks"],
-        machine["memory"]["backends"],
-    ):
+    memory = machine["memory"]
+    for unordered in (machine["devices"], machine["drives"], memory["blocks"], memory["backends"]):
         unordered.sort(key=lambda entry: json.dumps(entry, sort_keys=True))
     return machine
 
@@ -44,8 +41,8 @@ def without_nodefaults(node):
 
 GUESTS = {
     "defaults": f"-drive {DISK},if=virtio",
-    "q35": f"""-nodefaults -machine q35 -cpu max -smp 2 -device pcie-root-port,id=port,chassis=1
-        -blockdev {DISK},node-name=root -device virtio-blk,drive=root,bus=port,serial=a,,b
+    "q35": f"""-nodefaults -machine q35 -cpu max -smp 2 -device pcie-root-port,id=slot,chassis=1
+        -blockdev {DISK},node-name=root -device virtio-blk,drive=root,bus=slot,serial=a,,b
         -nic user,model=virtio-net-pci,mac=52:54:00:ab:cd:ef -device virtio-balloon
         -device virtio-serial -chardev null,id=log -device virtserialport,chardev=log,name=org.log
         -device virtio-rng -rtc base=2001-02-03,clock=vm""",

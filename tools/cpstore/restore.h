@@ -85,7 +85,7 @@ const char *restore_get_text(restore_plan *plan, const json_t *object, const cha
 
 /* A string with nothing in it that QEMU, a path or a terminal gives a meaning to. */
 const char *restore_get_word(restore_plan *plan, const json_t *object, const char *key);
-const char *restore_check_word(restore_plan *plan, const char *text, const char *what);
+bool restore_check_word(restore_plan *plan, const char *text, const char *what);
 
 /* A flag, a number or a word, as QEMU's options spell it. */
 const char *restore_get_value(restore_plan *plan, const json_t *object, const char *key);

@@ -21,12 +21,13 @@ static void print_properties(restore_plan *plan, FILE *out, json_t *properties)
     json_t *value;
     json_object_foreach(properties, name, value)
     {
-        name = restore_check_word(plan, name, "CPU property");
+        if (!restore_check_word(plan, name, "CPU property"))
+            return;
         /* -cpu has no way to escape a comma, which a processor's name may hold. */
         if (json_is_string(value))
             restore_add(plan, "-global", "driver=x86_64-cpu,property=%s,value=%s", name,
                         restore_escape(plan, json_string_value(value)));
-        else if (*name)
+        else
             fprintf(out, ",%s=%s", name, restore_get_value(plan, properties, name));
     }
 }
@@ -37,8 +38,8 @@ static void print_features(restore_plan *plan, FILE *out, json_t *features)
     json_t *value;
     json_object_foreach(features, name, value)
     {
-        name = restore_check_word(plan, name, "CPU feature");
-        fprintf(out, ",%c%s", restore_get_flag(plan, features, name) ? '+' : '-', name);
+        if (restore_check_word(plan, name, "CPU feature"))
+            fprintf(out, ",%c%s", restore_get_flag(plan, features, name) ? '+' : '-', name);
     }
 }
 

@@ -83,21 +83,21 @@ const char *restore_get_text(restore_plan *plan, const json_t *object, const cha
     return text ? text : "";
 }
 
-const char *restore_check_word(restore_plan *plan, const char *text, const char *what)
+bool restore_check_word(restore_plan *plan, const char *text, const char *what)
 {
     size_t length = 0;
     while (isalnum((unsigned char)text[length]) || (text[length] && strchr("._-:", text[length])))
         length++;
     if (isalnum((unsigned char)text[0]) && text[length] == '\0' && length <= WORD_BYTES_MAX)
-        return text;
+        return true;
     restore_malformed(plan, what);
-    return "";
+    return false;
 }
 
 const char *restore_get_word(restore_plan *plan, const json_t *object, const char *key)
 {
-    return restore_check_word(plan, restore_get_text(plan, object, key),
-                              restore_text(plan, "\"%s\"", key));
+    const char *text = restore_get_text(plan, object, key);
+    return restore_check_word(plan, text, restore_text(plan, "\"%s\"", key)) ? text : "";
 }
 
 const char *restore_get_value(restore_plan *plan, const json_t *object, const char *key)

@@ -86,7 +86,8 @@ static void set_properties(restore_plan *plan, json_t *device, json_t *propertie
     json_t *value;
     json_object_foreach(properties, name, value)
     {
-        name = restore_check_word(plan, name, "name of a property");
+        if (!restore_check_word(plan, name, "name of a property"))
+            return;
         if (!is_allowed(name, value) || json_object_get(device, name))
             restore_malformed(plan, restore_text(plan, "property \"%s\"", name));
         else if (json_object_set(device, name, value) != 0)
