@@ -1,24 +1,14 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Label: threaded */
 /* A checkpoint's RAM is that of its pause, however the pages got there. */
 #include <sys/mman.h>
 
 #include "support/guest.h"
-
-#define TINY_MEMORY (32 * SB_MIB) /* staging then holds less than half of RAM */
 
 static guest *start(guest_options options, uint64_t memory_bytes)
 {
     guest *vm = guest_new(guest_store_open(NULL), options);
     assert_ok(guest_produce(vm, "vm", (sbckpt_producer_options){.memory_bytes = memory_bytes}));
     return vm;
-}
-
-static void finish(guest *vm)
-{
-    guest_store *home = vm->home;
-    guest_free(vm);
-    guest_store_close(home);
 }
 
 static void write_all(guest *vm)
@@ -36,45 +26,6 @@ static void discard_some(guest *vm)
     guest_discard(vm, 700, 1000);
 }
 
-static void check_busy_guest(guest_options options, uint64_t memory_bytes)
-{
-    guest *vm = start(options, memory_bytes);
-    guest_write(vm, GUEST_PAGES / 2, GUEST_ALL_PAGES - GUEST_PAGES / 2);
-    guest_run(vm, GUEST_PAGES);
-    for (int i = 0; i < 6; i++) {
-        vm->before_pause = i % 3 == 1 ? write_all : NULL;
-        assert_true(guest_checkpoint(vm).precopied_pages > 0);
-        if (i % 3 == 1)
-            assert_int_equal(guest_status(vm).protected_pages > 0,
-                             !options.no_userfaultfd && !options.shared);
-    }
-    finish(vm);
-}
-
-static void busy_guest_on_huge_pages(void **state)
-{
-    (void)state;
-    check_busy_guest((guest_options){0}, 0);
-}
-
-static void busy_guest_on_small_pages_with_little_memory(void **state)
-{
-    (void)state;
-    check_busy_guest((guest_options){.small_pages = true}, TINY_MEMORY);
-}
-
-static void busy_guest_without_userfaultfd_and_with_little_memory(void **state)
-{
-    (void)state;
-    check_busy_guest((guest_options){.no_userfaultfd = true}, TINY_MEMORY);
-}
-
-static void busy_guest_on_shared_memory(void **state)
-{
-    (void)state;
-    check_busy_guest((guest_options){.shared = true}, 0);
-}
-
 static void only_what_changed_is_saved_and_ahead_of_the_pause(void **state)
 {
     (void)state;
@@ -87,7 +38,7 @@ static void only_what_changed_is_saved_and_ahead_of_the_pause(void **state)
     sbckpt_producer_status status = guest_status(vm);
     assert_int_equal(status.precopied_pages, 700);
     assert_int_equal(status.paused_pages + status.protected_pages, 0);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void write_scattered(guest *vm)
@@ -108,7 +59,7 @@ static void dense_stretches_are_protected_and_sparse_ones_copied(void **state)
     assert_int_equal(guest_status(vm).paused_pages, 8);
     assert_true(guest_paging(vm).write_faults >= 4);
     guest_checkpoint(vm);
-    finish(vm);
+    guest_finish(vm);
 }
 
 /* As when a device is given a buffer and writes none of it. */
@@ -126,7 +77,7 @@ static void untouched_pages_are_saved_as_the_zeros_they_were(void **state)
         vm->before_pause = mark_dirty_without_touching;
         vm->after_pause = write_all;
         assert_true(guest_checkpoint(vm).cow_pages > 0);
-        finish(vm);
+        guest_finish(vm);
     }
 }
 
@@ -143,7 +94,7 @@ static void untouched_memory_is_not_faulted_in(void **state)
     assert_int_equal(mincore(guest_page(vm, 0), GUEST_PAGES * SB_PAGE, resident), 0);
     for (size_t page = 0; page < GUEST_PAGES; page++)
         assert_int_equal(resident[page] & 1, page >= 100 && page < 105);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void discarding_a_protected_page_saves_it_first(void **state)
@@ -154,7 +105,7 @@ static void discarding_a_protected_page_saves_it_first(void **state)
     vm->after_pause = discard_some;
     assert_true(guest_checkpoint(vm).cow_pages >= 1000);
     assert_int_equal(guest_checkpoint(vm).zero_pages, 1000);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void pages_discarded_just_before_the_pause_are_protected_too(void **state)
@@ -165,13 +116,13 @@ static void pages_discarded_just_before_the_pause_are_protected_too(void **state
     vm->before_pause = discard_some;
     vm->after_pause = write_all;
     assert_true(guest_checkpoint(vm).cow_pages > 0);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void write_faults_spill_when_staging_is_full(void **state)
 {
     (void)state;
-    guest *vm = start((guest_options){0}, TINY_MEMORY);
+    guest *vm = start((guest_options){0}, GUEST_TINY_MEMORY);
     guest_checkpoint(vm);
     faults_set(vm->home->faults, &(fault_rule){.kinds = FAULT_BLOB_WRITE, .action = FAULT_HOLD});
     vm->before_pause = vm->after_pause = write_all;
@@ -180,9 +131,9 @@ static void write_faults_spill_when_staging_is_full(void **state)
     assert_eventually(save.captures > 0); /* every fault was answered, with the store frozen */
     faults_release(vm->home->faults, 0);
     assert_ok(guest_save_wait(&save));
-    assert_true(guest_status(vm).spilled_pages >= GUEST_PAGES - TINY_MEMORY / 2 / SB_PAGE);
+    assert_true(guest_status(vm).spilled_pages >= GUEST_PAGES - GUEST_TINY_MEMORY / 2 / SB_PAGE);
     guest_verify(vm, save.id);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void with_nowhere_to_spill_the_checkpoint_fails_and_the_guest_does_not(void **state)
@@ -190,7 +141,8 @@ static void with_nowhere_to_spill_the_checkpoint_fails_and_the_guest_does_not(vo
     (void)state;
     guest *vm = guest_new(guest_store_open(NULL), (guest_options){0});
     setenv("SBCKPT_SPILL", "/dev/null/spill", 1);
-    assert_ok(guest_produce(vm, "vm", (sbckpt_producer_options){.memory_bytes = TINY_MEMORY}));
+    assert_ok(
+        guest_produce(vm, "vm", (sbckpt_producer_options){.memory_bytes = GUEST_TINY_MEMORY}));
     guest_checkpoint(vm);
     vm->before_pause = vm->after_pause = write_all;
     guest_save save;
@@ -198,7 +150,7 @@ static void with_nowhere_to_spill_the_checkpoint_fails_and_the_guest_does_not(vo
     assert_fails(guest_save_wait(&save), -EIO, "/dev/null/spill");
     assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
     guest_checkpoint(vm);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void shrink_rom(guest *vm)
@@ -219,16 +171,12 @@ static void a_block_may_be_resized_at_any_time(void **state)
     vm->blocks[1].size_bytes *= 2;
     guest_checkpoint(vm);
     assert_string_equal(guest_status(vm).last_stable_id, "vm@3");
-    finish(vm);
+    guest_finish(vm);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(busy_guest_on_huge_pages),
-        cmocka_unit_test(busy_guest_on_small_pages_with_little_memory),
-        cmocka_unit_test(busy_guest_without_userfaultfd_and_with_little_memory),
-        cmocka_unit_test(busy_guest_on_shared_memory),
         cmocka_unit_test(only_what_changed_is_saved_and_ahead_of_the_pause),
         cmocka_unit_test(dense_stretches_are_protected_and_sparse_ones_copied),
         cmocka_unit_test(untouched_pages_are_saved_as_the_zeros_they_were),

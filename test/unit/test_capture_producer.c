@@ -17,9 +17,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
-    guest_store *home = ((guest *)*state)->home;
-    guest_free(*state);
-    guest_store_close(home);
+    guest_finish(*state);
     return 0;
 }
 

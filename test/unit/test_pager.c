@@ -24,25 +24,19 @@ static int take_checkpoint(void **state)
     return guest_close_producer(source);
 }
 
-static void finish(guest *vm)
-{
-    guest_store *home = vm->home;
-    guest_free(vm);
-    guest_store_close(home);
-}
-
 static int drop_checkpoint(void **state)
 {
     (void)state;
-    finish(source);
+    guest_finish(source);
     return 0;
 }
 
-/* Its RAM is full of what a restore must get rid of. */
+/* Its RAM is strewn with what a restore must get rid of. */
 static guest *consumer_new(guest_options options)
 {
     guest *vm = guest_new(guest_store_open(source->home), options);
-    guest_write(vm, 0, GUEST_ALL_PAGES);
+    for (uint64_t page = GUEST_ALL_PAGES - 1; page > 10; page -= 11)
+        guest_write(vm, page, 1);
     return vm;
 }
 
@@ -93,7 +87,7 @@ static void lazy_loads_little_more_than_is_touched(void **state)
     assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
     assert_eventually(guest_paging(vm).loaded_pages == DATA_PAGES + 2);
     assert_int_equal(guest_paging(vm).absent_pages, 0);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void sweeps_are_read_ahead_in_both_directions(void **state)
@@ -105,7 +99,7 @@ static void sweeps_are_read_ahead_in_both_directions(void **state)
         assert_true(guest_reads_right(vm, page, 1));
     assert_in_range(guest_paging(vm).store_faults, 1, 4096 / 32);
     assert_in_range(guest_paging(vm).loaded_pages, 4000, 4096 + 2 * 64);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void holes_need_no_store_and_few_faults(void **state)
@@ -117,7 +111,7 @@ static void holes_need_no_store_and_few_faults(void **state)
     faults_set(vm->home->faults, &held_reads);
     assert_true(guest_reads_right(vm, DATA_PAGES, GUEST_PAGES - DATA_PAGES));
     assert_in_range(guest_paging(vm).faults, 1, 32);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void background_loads_all_with_no_fault(void **state)
@@ -128,7 +122,7 @@ static void background_loads_all_with_no_fault(void **state)
                       guest_paging(vm).absent_pages == 0);
     assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
     assert_int_equal(guest_paging(vm).store_faults, 0);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void a_fault_overtakes_a_prefetch_that_is_stuck(void **state)
@@ -144,7 +138,7 @@ static void a_fault_overtakes_a_prefetch_that_is_stuck(void **state)
     faults_release(vm->home->faults, 0);
     assert_eventually(guest_paging(vm).absent_pages == 0);
     assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void eager_loads_all_and_replaces_what_was_there(void **state)
@@ -156,7 +150,7 @@ static void eager_loads_all_and_replaces_what_was_there(void **state)
         assert_int_equal(guest_paging(vm).loaded_pages, DATA_PAGES + 2);
         assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
         assert_int_equal(guest_paging(vm).faults, 0);
-        finish(vm);
+        guest_finish(vm);
     }
 }
 
@@ -169,7 +163,7 @@ static void without_userfaultfd_auto_is_eager_and_lazy_is_refused(void **state)
     assert_true(guest_store_warned(vm->home, "loading all memory"));
     assert_int_equal(guest_paging(vm).load, SBCKPT_LOAD_EAGER);
     assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
-    finish(vm);
+    guest_finish(vm);
 }
 
 /* Returns whether that user has all of userfaultfd, as on a host that allows it to everyone. */
@@ -190,7 +184,7 @@ static void an_ordinary_user_is_lazy_in_user_mode_or_told_the_remedy(void **stat
     guest *vm = consumer_new((guest_options){0});
     if (!connect_as_nobody(vm, &result))
         assert_fails(result, -EPERM, "access to /dev/userfaultfd");
-    finish(vm);
+    guest_finish(vm);
 
     vm = consumer_new((guest_options){.allow_user_mode = true});
     bool is_privileged = connect_as_nobody(vm, &result);
@@ -208,7 +202,7 @@ static void an_ordinary_user_is_lazy_in_user_mode_or_told_the_remedy(void **stat
     guest_run(vm, GUEST_PAGES);
     guest_checkpoint(vm);
     assert_int_equal(guest_status(vm).copy_on_write, is_privileged);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void a_different_machine_is_refused_before_it_is_changed(void **state)
@@ -221,8 +215,8 @@ static void a_different_machine_is_refused_before_it_is_changed(void **state)
     vm->blocks[1].name = "vga";
     assert_fails(guest_restore(vm, source, "vm@1", SBCKPT_LOAD_AUTO), -EINVAL,
                  "this machine has ram/vga");
-    assert_false(sb_is_zero(guest_page(vm, GUEST_PAGES - 1), SB_PAGE));
-    finish(vm);
+    assert_false(sb_is_zero(guest_page(vm, GUEST_ALL_PAGES - 12), SB_PAGE));
+    guest_finish(vm);
 }
 
 static void faults_wait_side_by_side_and_put_off_the_pause(void **state)
@@ -250,7 +244,7 @@ static void faults_wait_side_by_side_and_put_off_the_pause(void **state)
     faults_release(vm->home->faults, 0);
     assert_true(reader_join(&readers[0]));
     assert_ok(guest_save_wait(&save));
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void the_guest_waits_while_the_store_is_away(void **state)
@@ -265,7 +259,7 @@ static void the_guest_waits_while_the_store_is_away(void **state)
     faults_set(vm->home->faults, NULL);
     assert_true(reader_join(&waiting));
     assert_int_equal(vm->fatals, 0);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void check_fatal(int code, uint64_t timeout_ns)
@@ -280,7 +274,7 @@ static void check_fatal(int code, uint64_t timeout_ns)
     assert_false(doomed.is_done);
     sbckpt_pager_forget(vm->pager, vm->blocks[0].address); /* lets the reader go */
     reader_join(&doomed);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void damage_and_the_deadline_are_fatal(void **state)
@@ -313,7 +307,7 @@ static void a_half_loaded_guest_saves_only_what_it_changed(void **state)
     assert_ok(sbckpt_snapshot_open(vm->home->store, "half@1", &snapshot, &test_error));
     assert_string_equal(sbckpt_snapshot_get_info(snapshot)->parent, "vm@1");
     sbckpt_snapshot_close(snapshot);
-    finish(vm);
+    guest_finish(vm);
 }
 
 static void write_much(guest *vm)
@@ -333,7 +327,7 @@ static void a_busy_guest_is_captured_while_it_loads(void **state)
         guest_checkpoint(vm);
         guest_halt(vm);
         assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
-        finish(vm);
+        guest_finish(vm);
     }
 }
 

@@ -74,7 +74,7 @@ guest *guest_new(guest_store *home, guest_options options)
         .home = home,
         .blocks = {block_map("main", GUEST_PAGES, options),
                    block_map("rom", GUEST_ROM_PAGES, options)},
-        .shadow = calloc(GUEST_ALL_PAGES, SB_PAGE),
+        .shadow = guest_array_new(),
         .seed = ++guests,
         .running = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
     };
@@ -95,9 +95,17 @@ void guest_free(guest *vm)
     munmap(vm->blocks[0].address, GUEST_PAGES * SB_PAGE);
     munmap(vm->blocks[1].address, GUEST_ROM_PAGES * SB_PAGE);
     for (size_t i = 0; i < GUEST_SNAPSHOTS_MAX; i++)
-        free(vm->copies[i]);
-    free(vm->shadow);
+        if (vm->copies[i])
+            munmap(vm->copies[i], GUEST_ALL_PAGES * SB_PAGE);
+    munmap(vm->shadow, GUEST_ALL_PAGES * SB_PAGE);
     free(vm);
+}
+
+void guest_finish(guest *vm)
+{
+    guest_store *home = vm->home;
+    guest_free(vm);
+    guest_store_close(home);
 }
 
 uint8_t *guest_page(const guest *vm, uint64_t page)
@@ -143,6 +151,23 @@ UNWATCHED bool guest_reads_right(const guest *vm, uint64_t first, uint64_t count
     return true;
 }
 
+/* By hand, as a sanitizer makes memcpy() of so much slow. */
+UNWATCHED void guest_copy(uint8_t *to, const uint8_t *from)
+{
+    for (size_t at = 0; at < GUEST_ALL_PAGES * SB_PAGE; at += sizeof(uint64_t))
+        if (*(uint64_t *)(to + at) != *(const uint64_t *)(from + at))
+            *(uint64_t *)(to + at) = *(const uint64_t *)(from + at);
+}
+
+uint8_t *guest_array_new(void)
+{
+    void *array = mmap(NULL, GUEST_ALL_PAGES * SB_PAGE, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(array, MAP_FAILED);
+    madvise(array, GUEST_ALL_PAGES * SB_PAGE, MADV_HUGEPAGE);
+    return array;
+}
+
 /* One has the even pages and the other the odd. They run as the pause allows. */
 static void *run_vcpu(void *opaque)
 {
@@ -186,8 +211,7 @@ int guest_restore(guest *vm, const guest *source, const char *id, sbckpt_load lo
 {
     sbckpt_snapshot *snapshot;
     SB_TRY(sbckpt_snapshot_open(vm->home->store, id, &snapshot, &test_error));
-    memcpy(vm->shadow, source->copies[sbckpt_snapshot_get_info(snapshot)->number],
-           GUEST_ALL_PAGES * SB_PAGE);
+    guest_copy(vm->shadow, source->copies[sbckpt_snapshot_get_info(snapshot)->number]);
     int result = sbckpt_pager_restore(vm->pager, snapshot, vm->blocks, SB_COUNT(vm->blocks), load,
                                       &test_error);
     sbckpt_snapshot_close(snapshot);

@@ -16,6 +16,7 @@
 #define GUEST_ROM_PAGES 8          /* a second block, whose pages follow */
 #define GUEST_ALL_PAGES (GUEST_PAGES + GUEST_ROM_PAGES)
 #define GUEST_SNAPSHOTS_MAX 256
+#define GUEST_TINY_MEMORY (32 * SB_MIB) /* a producer's least: it stages under half of RAM */
 
 typedef struct guest guest;
 typedef void guest_hook(guest *vm);
@@ -76,11 +77,17 @@ bool guest_store_warned(guest_store *home, const char *text);
 guest *guest_new(guest_store *home, guest_options options);
 /* Closes the producer too, which must succeed. */
 void guest_free(guest *vm);
+/* And closes its store. */
+void guest_finish(guest *vm);
 
 uint8_t *guest_page(const guest *vm, uint64_t page);
 void guest_write(guest *vm, uint64_t first, uint64_t count); /* new contents for each page */
 void guest_discard(guest *vm, uint64_t first, uint64_t count);
 bool guest_reads_right(const guest *vm, uint64_t first, uint64_t count);
+
+/* Arrays of GUEST_ALL_PAGES, for the shadow and its copies. */
+uint8_t *guest_array_new(void);
+void guest_copy(uint8_t *to, const uint8_t *from);
 
 /* Two vCPUs check and write the first `hot_pages` at random. Halting asserts that all was right. */
 void guest_run(guest *vm, uint64_t hot_pages);

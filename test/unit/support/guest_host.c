@@ -78,9 +78,9 @@ static void host_inspect(void *opaque, const char *id)
     uint64_t number = at ? strtoull(at + 1, NULL, 10) : 0;
     if (vm->keeps_no_copies || number >= GUEST_SNAPSHOTS_MAX)
         return;
-    free(vm->copies[number]);
-    vm->copies[number] = malloc(GUEST_ALL_PAGES * SB_PAGE);
-    memcpy(vm->copies[number], vm->shadow, GUEST_ALL_PAGES * SB_PAGE);
+    if (!vm->copies[number])
+        vm->copies[number] = guest_array_new();
+    guest_copy(vm->copies[number], vm->shadow);
 }
 
 static uint64_t host_resume(void *opaque, bool stay_stopped)
@@ -166,12 +166,14 @@ static void verify_volume(const sbckpt_snapshot *snapshot, const char *name, con
     const sbckpt_volume *volume;
     assert_ok(sbckpt_snapshot_find_volume(snapshot, name, &volume, &test_error));
     assert_int_equal(sbckpt_volume_size(volume), length);
-    SB_AUTO_FREE uint8_t *stored = malloc(length);
-    assert_ok(sbckpt_volume_read(volume, 0, stored, length, &test_error));
-    for (size_t at = 0; at < length; at += SB_PAGE)
-        if (memcmp(stored + at, (const uint8_t *)expected + at, sb_min(SB_PAGE, length - at)) != 0)
-            fail_msg("page %zu of %s is wrong in %s", at / SB_PAGE, name,
-                     sbckpt_snapshot_get_info(snapshot)->id);
+    static uint8_t stored[SB_MIB];
+    for (size_t at = 0; at < length; at += sizeof(stored)) {
+        size_t count = sb_min(sizeof(stored), length - at);
+        assert_ok(sbckpt_volume_read(volume, at, stored, count, &test_error));
+        if (memcmp(stored, (const uint8_t *)expected + at, count) != 0)
+            fail_msg("%s of %s is wrong in MiB %zu", name, sbckpt_snapshot_get_info(snapshot)->id,
+                     at / sizeof(stored));
+    }
 }
 
 sbckpt_stats guest_verify(const guest *vm, const char *id)
