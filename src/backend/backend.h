@@ -134,6 +134,13 @@ typedef struct sb_backend_ops {
     sb_watch *(*watch)(sb_backend *backend, const char *table, sb_bell_fn *on_bell, void *opaque);
     void (*unwatch)(sb_backend *backend, sb_watch *watch);
     void (*notify)(sb_backend *backend, const char *table);
+
+    /*
+     * Reports a namespace of the pool, "" being the default one, for each object in
+     * it whose name has `prefix`. NULL in a backend that has no namespaces.
+     */
+    int (*namespace_list)(sb_backend *backend, const char *prefix, sb_name_fn *on_name,
+                          void *opaque, sbckpt_error *error);
 } sb_backend_ops;
 
 /* The first member of every backend. */

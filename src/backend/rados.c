@@ -106,6 +106,7 @@ static const sb_backend_ops rados_ops = {
     .watch = sb_rados_watch,
     .unwatch = sb_rados_unwatch,
     .notify = sb_rados_notify,
+    .namespace_list = sb_rados_namespace_list,
 };
 
 static int location_parse(sb_rados *rados, const char *location, sbckpt_error *error)

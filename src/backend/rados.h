@@ -132,6 +132,8 @@ int sb_rados_blob_remove(sb_backend *backend, sb_area area, const char *name, ui
                          sbckpt_error *error);
 int sb_rados_blob_list(sb_backend *backend, sb_area area, const char *prefix, sb_name_fn *on_name,
                        void *opaque, sbckpt_error *error);
+int sb_rados_namespace_list(sb_backend *backend, const char *prefix, sb_name_fn *on_name,
+                            void *opaque, sbckpt_error *error);
 
 /* rados_watch.c */
 sb_watch *sb_rados_watch(sb_backend *backend, const char *table, sb_bell_fn *on_bell, void *opaque);

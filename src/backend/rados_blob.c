@@ -122,6 +122,7 @@ int sb_rados_blob_remove(sb_backend *backend, sb_area area, const char *name, ui
 typedef struct listing {
     sb_rados_call call;
     rados_ioctx_t io;
+    bool owns_io;
     rados_object_list_cursor at, end;
     size_t count;
     rados_object_list_item items[LIST_PAGE_NAMES];
@@ -142,19 +143,30 @@ static void listing_clear(sb_rados_call *call)
     rados_object_list_free(l->count, l->items);
     rados_object_list_cursor_free(l->io, l->at);
     rados_object_list_cursor_free(l->io, l->end);
+    if (l->owns_io)
+        rados_ioctx_destroy(l->io);
+}
+
+static listing *listing_new(rados_ioctx_t io, bool owns_io)
+{
+    listing *l = calloc(1, sizeof(*l));
+    if (!l)
+        return NULL;
+    l->call = (sb_rados_call){listing_run, listing_clear};
+    l->io = io;
+    l->owns_io = owns_io;
+    l->at = rados_object_list_begin(io);
+    l->end = rados_object_list_end(io);
+    return l;
 }
 
 int sb_rados_blob_list(sb_backend *backend, sb_area area, const char *prefix, sb_name_fn *on_name,
                        void *opaque, sbckpt_error *error)
 {
     sb_rados *rados = (sb_rados *)backend;
-    SB_AUTO_CALL listing *l = calloc(1, sizeof(*l));
+    SB_AUTO_CALL listing *l = listing_new(rados->io[area], false);
     if (!l)
         return sb_fail_memory(error);
-    l->call = (sb_rados_call){listing_run, listing_clear};
-    l->io = rados->io[area];
-    l->at = rados_object_list_begin(l->io);
-    l->end = rados_object_list_end(l->io);
     do {
         SB_TRY(sb_rados_outcome(rados, area, "names", sb_rados_call_run(rados, &l->call), error));
         for (size_t i = 0; i < l->count; i++) {
@@ -163,6 +175,36 @@ int sb_rados_blob_list(sb_backend *backend, sb_area area, const char *prefix, sb
             if (sb_has_prefix(name, prefix ? prefix : "") &&
                 sb_object_name_check(backend, name, NULL) == 0)
                 SB_TRY(on_name(opaque, name));
+        }
+    } while (!rados_object_list_is_end(l->io, l->at));
+    return 0;
+}
+
+int sb_rados_namespace_list(sb_backend *backend, const char *prefix, sb_name_fn *on_name,
+                            void *opaque, sbckpt_error *error)
+{
+    sb_rados *rados = (sb_rados *)backend;
+    rados_ioctx_t io;
+    int64_t pool = rados_ioctx_get_id(rados->io[SB_AREA_CATALOG]);
+    SB_TRY(sb_rados_outcome(rados, SB_AREA_CATALOG, "names",
+                            rados_ioctx_create2(rados->cluster, pool, &io), error));
+    rados_ioctx_set_namespace(io, LIBRADOS_ALL_NSPACES);
+    SB_AUTO_CALL listing *l = listing_new(io, true);
+    if (!l) {
+        rados_ioctx_destroy(io);
+        return sb_fail_memory(error);
+    }
+    do {
+        SB_TRY(sb_rados_outcome(rados, SB_AREA_CATALOG, "names", sb_rados_call_run(rados, &l->call),
+                                error));
+        for (const rados_object_list_item *item = l->items; item < l->items + l->count; item++) {
+            char nspace[SB_RADOS_NAME_BYTES];
+            if (item->nspace_length >= sizeof(nspace) || item->oid_length < strlen(prefix) ||
+                memcmp(item->oid, prefix, strlen(prefix)) != 0)
+                continue;
+            snprintf(nspace, sizeof(nspace), "%.*s", (int)item->nspace_length,
+                     item->nspace_length ? item->nspace : "");
+            SB_TRY(on_name(opaque, nspace));
         }
     } while (!rados_object_list_is_end(l->io, l->at));
     return 0;
