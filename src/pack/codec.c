@@ -58,6 +58,12 @@ void sb_compress(sb_compressor *compressor, sb_bytes raw, sb_buffer *out)
     out->length += HEADER_BYTES + length;
 }
 
+bool sb_is_compressed_with(sb_bytes stored, sbckpt_codec codec)
+{
+    return stored.length > 0 &&
+           stored.data[0] == (codec == SBCKPT_CODEC_ZSTD ? METHOD_ZSTD : METHOD_LZ4);
+}
+
 static pthread_key_t context_key;
 
 static void context_free(void *context)

@@ -18,6 +18,9 @@ void sb_compressor_free(sb_compressor *compressor);
 /* Appends to `out`. What does not shrink is stored as it is. */
 void sb_compress(sb_compressor *compressor, sb_bytes raw, sb_buffer *out);
 
+/* Whether these bytes, from sb_compress(), are in that codec. */
+bool sb_is_compressed_with(sb_bytes stored, sbckpt_codec codec);
+
 /* Fills an empty buffer from the rest of the cursor. Returns 0, -EBADMSG or -ENOMEM. */
 int sb_decompress(sb_cursor cursor, size_t raw_bytes_max, sb_buffer *raw);
 

@@ -49,6 +49,9 @@ typedef struct sb_section {
 
 /* Slots must rise. `hash` matters for whole pages only. */
 void sb_section_add(sb_section *section, const sb_record *record, sb_hash hash);
+/* Adds a frame of the same pack as it is stored, with its part of the index. */
+void sb_section_add_frame(sb_section *section, uint32_t first_slot, sb_bytes stored,
+                          const sb_index_entry *entries, size_t entry_count);
 /* Finishes the frame being filled. */
 void sb_section_flush(sb_section *section);
 /* Frees an allocated section and those after it. */

@@ -11,6 +11,33 @@ sb_pack_name sb_pack_name_of(sb_ref ref)
     return name;
 }
 
+/* Takes `lead` and exactly so many digits. Passes NULL on. */
+static const char *hex_take(const char *text, const char *lead, size_t digits, uint64_t *value)
+{
+    if (!text || !sb_has_prefix(text, lead))
+        return NULL;
+    text += strlen(lead);
+    if (strspn(text, "0123456789abcdef") != digits)
+        return NULL;
+    *value = strtoull(text, NULL, 16);
+    return text + digits;
+}
+
+const char *sb_ref_name_parse(const char *text, const char *prefix, bool has_slot, sb_ref *ref)
+{
+    uint64_t session = 0, sequence = 0, slot = 0;
+    text = hex_take(hex_take(text, prefix, 16, &session), ".", 8, &sequence);
+    if (has_slot)
+        text = hex_take(text, ".", 8, &slot);
+    *ref = (sb_ref){session, (uint32_t)sequence, (uint32_t)slot};
+    return session != 0 ? text : NULL;
+}
+
+const char *sb_pack_name_parse(const char *text, sb_ref *pack)
+{
+    return sb_ref_name_parse(text, SB_PACK_PREFIX, false, pack);
+}
+
 void sb_ref_put(sb_buffer *buffer, sb_ref *previous, sb_ref ref)
 {
     bool new_pack = !sb_ref_same_pack(ref, *previous);

@@ -57,6 +57,10 @@ static inline uint64_t sb_ref_mix(sb_ref ref)
 }
 
 sb_pack_name sb_pack_name_of(sb_ref ref);
+/* Reads the pack's name that `text` starts with. Returns what follows it, or NULL. */
+const char *sb_pack_name_parse(const char *text, sb_ref *pack);
+/* The same for `prefix` in place of SB_PACK_PREFIX, and, given `has_slot`, with ".SLOT" after. */
+const char *sb_ref_name_parse(const char *text, const char *prefix, bool has_slot, sb_ref *ref);
 
 /* A stream of references, none a hole, each coded as its difference from `previous`. */
 void sb_ref_put(sb_buffer *buffer, sb_ref *previous, sb_ref ref);

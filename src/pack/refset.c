@@ -63,6 +63,17 @@ int sb_refset_add(sb_refset *set, sb_ref ref)
     return 1;
 }
 
+int sb_refset_merge(sb_refset *set, const sb_refset *other)
+{
+    for (size_t i = 0; i < other->bucket_count; i++) {
+        const sb_slots *slots = &other->buckets[i];
+        for (uint32_t slot = slots->word_count * 64; slot-- > 0;)
+            if (sb_slots_has(slots, slot) && sb_refset_add(set, sb_ref_at(slots->pack, slot)) < 0)
+                return -ENOMEM;
+    }
+    return 0;
+}
+
 const sb_slots *sb_refset_slots(const sb_refset *set, sb_ref pack)
 {
     const sb_slots *slots = set->pack_count ? bucket_find(set, pack) : NULL;

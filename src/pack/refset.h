@@ -21,6 +21,9 @@ void sb_refset_free(sb_refset *set);
 /* Returns 1 if the reference is new, 0 if it was there, or -ENOMEM. */
 int sb_refset_add(sb_refset *set, sb_ref ref);
 
+/* Adds all of another set. Returns 0 or -ENOMEM. */
+int sb_refset_merge(sb_refset *set, const sb_refset *other);
+
 /* The slots of one pack, until the next addition; or NULL. */
 const sb_slots *sb_refset_slots(const sb_refset *set, sb_ref pack);
 

@@ -45,6 +45,26 @@ void sb_section_add(sb_section *section, const sb_record *record, sb_hash hash)
     section->entries[section->entry_count++] = entry;
 }
 
+void sb_section_add_frame(sb_section *section, uint32_t first_slot, sb_bytes stored,
+                          const sb_index_entry *entries, size_t entry_count)
+{
+    sb_section_flush(section);
+    section->failed |=
+        !SB_ARRAY_GROW(section->places, section->place_capacity, section->place_count);
+    if (section->failed)
+        return;
+    section->places[section->place_count++] =
+        (sb_frame_place){first_slot, (uint32_t)section->stored.length, (uint32_t)stored.length};
+    sb_buffer_put(&section->stored, stored.data, stored.length);
+    section->failed = section->stored.failed;
+    for (size_t i = 0; i < entry_count && !section->failed; i++) {
+        if (SB_ARRAY_GROW(section->entries, section->entry_capacity, section->entry_count))
+            section->entries[section->entry_count++] = entries[i];
+        else
+            section->failed = true;
+    }
+}
+
 void sb_section_free(sb_section *section)
 {
     while (section) {
