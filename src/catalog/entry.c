@@ -137,10 +137,10 @@ int sb_entry_unknown(const sbckpt_store *store, const sb_id *id, const sb_series
                        id->series, id->tag);
     if (series->latest == 0)
         return sb_fail(error, -ENOENT, "the series %s has no snapshots", id->series);
-    return sb_fail(error, -ENOENT, "there is no snapshot %s@%" PRIu64 "%s; the newest is %s@%" PRIu64,
-                   id->series, id->number,
-                   id->number <= series->settled ? " (it failed, or was removed)" : "", id->series,
-                   series->latest);
+    return sb_fail(error, -ENOENT,
+                   "there is no snapshot %s@%" PRIu64 "%s; the newest is %s@%" PRIu64, id->series,
+                   id->number, id->number <= series->settled ? " (it failed, or was removed)" : "",
+                   id->series, series->latest);
 }
 
 int sb_entry_find(sbckpt_store *store, const char *text, sb_entry *entry, sbckpt_error *error)
@@ -210,7 +210,11 @@ int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t n
 
     next->snapshot_count++;
     next->latest = sb_max(next->latest, number);
-    if (info->kind == SBCKPT_CHECKPOINT)
+    if (info->kind == SBCKPT_CHECKPOINT) {
+        Pb__Tag mark = PB__TAG__INIT;
+        mark.number = number;
+        sb_edit_set(edit, sb_series_key(next, SB_KEY_CHECKPOINT, number).text, &mark.base);
         next->latest_checkpoint = sb_max(next->latest_checkpoint, number);
+    }
     return 0;
 }

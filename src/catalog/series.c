@@ -65,6 +65,7 @@ int sb_series_parse(const sbckpt_store *store, const sb_pair *pair, sb_series *s
     series->removals = record->removals;
     series->writer = sb_holder_from_message(record->writer);
     series->fenced = record->fenced;
+    series->lent = record->lent;
     series->draft = sb_ref_from_message(record->draft);
     series->journal_first = record->journal_first;
     series->journal_end = record->journal_end;
@@ -87,6 +88,7 @@ static void record_put(sb_series *series, sb_edit *edit)
     record.removals = series->removals;
     record.writer = sb_holder_to_message(&series->writer, &writer);
     record.fenced = series->fenced;
+    record.lent = series->lent;
     record.draft = sb_ref_to_message(series->draft, &draft);
     record.journal_first = series->journal_first;
     record.journal_end = series->journal_end;
@@ -95,7 +97,8 @@ static void record_put(sb_series *series, sb_edit *edit)
 
 static void record_remove(const sb_series *series, sb_series *next, sb_edit *edit)
 {
-    const sb_key_kind kinds[] = {SB_KEY_ENTRY, SB_KEY_TAG, SB_KEY_JOURNAL, SB_KEY_REQUEST};
+    const sb_key_kind kinds[] = {SB_KEY_ENTRY, SB_KEY_CHECKPOINT, SB_KEY_TAG, SB_KEY_JOURNAL,
+                                 SB_KEY_REQUEST};
     for (size_t i = 0; i < SB_COUNT(kinds); i++)
         sb_edit_remove_prefix(edit, sb_series_prefix(series, kinds[i]).text);
     sb_edit_set(edit, record_key(series->name).text, NULL);
@@ -158,6 +161,23 @@ int sb_series_change(sbckpt_store *store, sb_series *series, sb_series_change_fn
             return result;
         SB_TRY(sb_series_reload(store, series, error));
     }
+}
+
+static int lent_set(void *id, sb_series *next, sb_edit *edit, sbckpt_error *error)
+{
+    (void)edit, (void)error;
+    if (next->id != *(const uint64_t *)id || next->lent)
+        return -EALREADY;
+    next->lent = true;
+    return 0;
+}
+
+int sb_series_lend(sbckpt_store *store, const char *name, uint64_t id, sbckpt_error *error)
+{
+    sb_series series;
+    SB_TRY(sb_series_load(store, name, &series, error));
+    int result = sb_series_change(store, &series, lent_set, &id, error);
+    return result == -EALREADY ? 0 : result;
 }
 
 void sb_series_notify(sbckpt_store *store, const sb_series *series)

@@ -16,6 +16,7 @@
 /* The first letter of a key. The series' id follows it. */
 typedef enum sb_key_kind {
     SB_KEY_ENTRY = 's',
+    SB_KEY_CHECKPOINT = 'c', /* beside the entry of each, to find the next newest by */
     SB_KEY_TAG = 't',
     SB_KEY_JOURNAL = 'j',
     SB_KEY_REQUEST = 'r',
@@ -29,7 +30,7 @@ typedef struct sb_series {
     uint64_t snapshot_count, latest, latest_checkpoint;
     uint64_t settled, reserved, removals;
     sb_holder writer;
-    bool fenced;
+    bool fenced, lent;
     sb_ref draft;
     uint64_t journal_first, journal_end;
 
@@ -69,6 +70,9 @@ typedef int sb_series_change_fn(void *opaque, sb_series *next, sb_edit *edit, sb
 /* Applies a change, reloading `series` and asking again for as long as others get in first. */
 int sb_series_change(sbckpt_store *store, sb_series *series, sb_series_change_fn *change,
                      void *opaque, sbckpt_error *error);
+
+/* Records, unless the series is gone, that another may come to refer to its packs. */
+int sb_series_lend(sbckpt_store *store, const char *name, uint64_t id, sbckpt_error *error);
 
 /* Tells those who watch the series' shard to look again. */
 void sb_series_notify(sbckpt_store *store, const sb_series *series);

@@ -15,7 +15,7 @@
 sb_table_name sb_shard_name(unsigned shard)
 {
     sb_table_name name;
-    snprintf(name.text, sizeof(name.text), "catalog.%02u", shard % SB_SHARDS);
+    snprintf(name.text, sizeof(name.text), SB_SHARD_PREFIX "%02u", shard % SB_SHARDS);
     return name;
 }
 
@@ -229,17 +229,33 @@ static int location_decide(const char *given, char **location, sbckpt_error *err
     return sb_fail_memory(error);
 }
 
+static int options_decide(const sbckpt_store_options *given, sbckpt_store_options *options,
+                          sbckpt_error *error)
+{
+    SB_TRY(sb_options_load(options, sizeof(*options), given, error));
+    if (options->timeout_ns != 0)
+        return 0;
+    options->timeout_ns =
+        options->default_timeout_ns ? options->default_timeout_ns : 30 * SB_SECOND;
+    return sb_setting_duration("SBCKPT_TIMEOUT", &options->timeout_ns, error);
+}
+
+int sb_store_connect(const char *given, const sbckpt_store_options *given_options,
+                     sb_backend **backend, sbckpt_error *error)
+{
+    sbckpt_store_options options;
+    SB_AUTO_FREE char *location = NULL;
+    SB_TRY(location_decide(given, &location, error));
+    SB_TRY(options_decide(given_options, &options, error));
+    return sb_backend_open(location, &options, NULL, backend, error);
+}
+
 static int store_open(const char *location, const sbckpt_store_options *given,
                       const sbckpt_layout *layout, sbckpt_store **store, sbckpt_error *error)
 {
     sbckpt_store_options options;
-    SB_TRY(sb_options_load(&options, sizeof(options), given, error));
-    if (options.timeout_ns == 0) {
-        options.timeout_ns =
-            options.default_timeout_ns ? options.default_timeout_ns : 30 * SB_SECOND;
-        SB_TRY(sb_setting_duration("SBCKPT_TIMEOUT", &options.timeout_ns, error));
-    }
     sb_backend *backend;
+    SB_TRY(options_decide(given, &options, error));
     SB_TRY(sb_backend_open(location, &options, layout, &backend, error));
     return sb_store_attach(backend, &options, layout, store, error);
 }

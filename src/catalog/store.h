@@ -8,6 +8,7 @@
 
 #define SB_STORE_FORMAT 1
 #define SB_SHARDS 16
+#define SB_SHARD_PREFIX "catalog."
 #define SB_LEASES_TABLE "leases"
 #define SB_DAMAGE_TABLE "damage"
 
@@ -42,6 +43,10 @@ static inline sbckpt_store *sb_store_ref(sbckpt_store *store)
  */
 int sb_store_attach(sb_backend *backend, const sbckpt_store_options *options,
                     const sbckpt_layout *layout, sbckpt_store **store, sbckpt_error *error);
+
+/* Opens the backend that sbckpt_store_open() would, whether or not it holds a store. */
+int sb_store_connect(const char *location, const sbckpt_store_options *options,
+                     sb_backend **backend, sbckpt_error *error);
 
 /* Passes a line to the store's on_warning. */
 __attribute__((format(printf, 2, 3))) void sb_store_warn(sbckpt_store *store, const char *format,

@@ -30,7 +30,8 @@ int sb_message_take(sb_cursor cursor, const ProtobufCMessageDescriptor *type, vo
         return sb_fail(error, -EBADMSG, "is damaged: it fails its checksum");
     if (format != SB_STORE_FORMAT)
         return sb_fail(error, -ENOTSUP,
-                       "is in store format %" PRIu64 ", and this sbckpt knows format %d; upgrade it",
+                       "is in store format %" PRIu64
+                       ", and this sbckpt knows format %d; upgrade it",
                        format, SB_STORE_FORMAT);
     ProtobufCMessage *parsed = protobuf_c_message_unpack(type, NULL, cursor.left, cursor.data);
     if (!parsed)
@@ -95,7 +96,13 @@ int sb_table_get(sbckpt_store *store, const char *table, const char *key, sb_buf
                  sbckpt_error *error)
 {
     value->length = 0;
-    int result = store->backend->ops->table_get(store->backend, table, &key, value, 1, error);
+    return sb_table_get_many(store, table, &key, value, 1, error);
+}
+
+int sb_table_get_many(sbckpt_store *store, const char *table, const char *const *keys,
+                      sb_buffer *values, size_t count, sbckpt_error *error)
+{
+    int result = store->backend->ops->table_get(store->backend, table, keys, values, count, error);
     return table_result(store, table, result, error);
 }
 

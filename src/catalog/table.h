@@ -51,6 +51,9 @@ sb_ref sb_ref_from_message(const Pb__Ref *message);
 
 int sb_table_get(sbckpt_store *store, const char *table, const char *key, sb_buffer *value,
                  sbckpt_error *error);
+/* At one instant, each into an empty buffer. */
+int sb_table_get_many(sbckpt_store *store, const char *table, const char *const *keys,
+                      sb_buffer *values, size_t count, sbckpt_error *error);
 /* Leaves `*message` NULL if the key is absent. */
 int sb_table_get_message(sbckpt_store *store, const char *table, const char *key,
                          const ProtobufCMessageDescriptor *type, void *message,

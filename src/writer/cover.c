@@ -59,7 +59,8 @@ static int lease_recover(sbckpt_writer *writer, sbckpt_error *error)
         SB_TRY(sb_lease_retake(cover->lease, &terms, error));
         cover->adopted_count = 0;
         cover->lapses++;
-        sb_error_set(&cause, -ESTALE, "the writer of %s was silent for so long that gc ended its lease",
+        sb_error_set(&cause, -ESTALE,
+                     "the writer of %s was silent for so long that gc ended its lease",
                      writer->series);
         commits_doom(writer, &cause, false);
 
@@ -134,8 +135,8 @@ int sb_cover_change(sbckpt_writer *writer, sbckpt_commit *commit, sb_series_chan
         cover->confirmed_epoch = epoch;
         SB_TRY(commit ? sb_commit_check(commit, error) : broken_check(writer, error));
 
-        int result =
-            sb_claim_change(writer->claim, epoch, commit ? commit->number : 0, change, opaque, error);
+        int result = sb_claim_change(writer->claim, epoch, commit ? commit->number : 0, change,
+                                     opaque, error);
         if (result != -EAGAIN) {
             if (result == 0 || result == -EBUSY)
                 cover->is_unsettled = false;
@@ -165,6 +166,9 @@ static int root_adopt(sbckpt_writer *writer, sbckpt_snapshot *snapshot, sbckpt_e
     }
     SB_TRY(result);
     SB_TRY(sb_snapshot_confirm(snapshot, error));
+    if (!sb_writer_owns(writer, snapshot))
+        SB_TRY(sb_series_lend(writer->store, snapshot->entry.series, snapshot->entry.series_id,
+                              error));
     cover->adopted[cover->adopted_count++] = snapshot->root;
     return 0;
 }
