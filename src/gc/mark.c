@@ -18,7 +18,7 @@ typedef struct ref_stack {
 typedef struct walk {
     sb_shelf *shelf;
     sb_marks *marks;
-    ref_stack unread[LEVELS];
+    ref_stack manifests, unread[LEVELS];
     const sb_ref *reading;
     unsigned level; /* of the nodes being read */
 } walk;
@@ -31,17 +31,41 @@ void sb_marks_free(sb_marks *marks)
 
 static void walk_free(walk *run)
 {
+    free(run->manifests.refs);
     for (unsigned level = 0; level < LEVELS; level++)
         free(run->unread[level].refs);
+}
+
+bool sb_marks_has(const sb_marks *marks, sb_ref ref)
+{
+    while (marks && !sb_refset_has(&marks->records, ref))
+        marks = marks->known;
+    return marks != NULL;
+}
+
+int sb_marks_merge(sb_marks *into, const sb_marks *from, sbckpt_error *error)
+{
+    bool merged = sb_refset_merge(&into->records, &from->records) == 0 &&
+                  sb_refset_merge(&into->metadata, &from->metadata) == 0;
+    return merged ? 0 : sb_fail_memory(error);
+}
+
+/* Returns false for want of memory. */
+static bool record_mark(sb_marks *marks, sb_ref ref)
+{
+    return sb_ref_is_hole(ref) || sb_marks_has(marks->known, ref) ||
+           sb_refset_add(&marks->records, ref) >= 0;
 }
 
 /* Marks a manifest or a node, and stacks it up for reading if it is new. */
 static int metadata_mark(sb_marks *marks, ref_stack *unread, sb_ref ref, sbckpt_error *error)
 {
-    int is_new = sb_ref_is_hole(ref) ? 0 : sb_refset_add(&marks->metadata, ref);
-    if (is_new == 0)
+    if (sb_ref_is_hole(ref))
         return 0;
-    if (is_new < 0 || sb_refset_add(&marks->records, ref) < 0 ||
+    for (const sb_marks *layer = marks; layer; layer = layer->known)
+        if (sb_refset_has(&layer->metadata, ref))
+            return 0;
+    if (sb_refset_add(&marks->metadata, ref) < 0 || !record_mark(marks, ref) ||
         !SB_ARRAY_GROW(unread->refs, unread->capacity, unread->count))
         return sb_fail_memory(error);
     unread->refs[unread->count++] = ref;
@@ -63,7 +87,7 @@ static int node_accept(void *opaque, size_t index, const sb_record *record, sbck
     for (const sb_ref *ref = node.refs; ref < node.refs + SB_FANOUT; ref++) {
         if (node.level > 0)
             SB_TRY(metadata_mark(run->marks, &run->unread[node.level - 1], *ref, error));
-        else if (!sb_ref_is_hole(*ref) && sb_refset_add(&run->marks->records, *ref) < 0)
+        else if (!record_mark(run->marks, *ref))
             return sb_fail_memory(error);
     }
     return 0;
@@ -110,18 +134,12 @@ static int manifest_accept(void *opaque, size_t index, const sb_record *record, 
 
 static int manifests_read(walk *run, const sb_ref *manifests, size_t count, sbckpt_error *error)
 {
-    sb_ref fresh[MANIFESTS_AT_ONCE];
-    for (size_t i = 0; i < count; i++) {
-        int is_new =
-            sb_ref_is_hole(manifests[i]) ? 0 : sb_refset_add(&run->marks->metadata, manifests[i]);
-        if (is_new < 0 || (is_new && sb_refset_add(&run->marks->records, manifests[i]) < 0))
-            return sb_fail_memory(error);
-        fresh[i] = is_new ? manifests[i] : (sb_ref){0};
-    }
-    run->reading = fresh;
-    int result = sb_shelf_fetch(run->shelf, fresh, count, manifest_accept, run, error);
-    run->reading = NULL;
-    return result;
+    run->manifests.count = 0;
+    for (size_t i = 0; i < count; i++)
+        SB_TRY(metadata_mark(run->marks, &run->manifests, manifests[i], error));
+    run->reading = run->manifests.refs;
+    return sb_shelf_fetch(run->shelf, run->reading, run->manifests.count, manifest_accept, run,
+                          error);
 }
 
 int sb_mark_manifests(sb_shelf *shelf, sb_marks *marks, const sb_ref *manifests, size_t count,
@@ -150,7 +168,7 @@ static int pack_bases_mark(sb_shelf *shelf, sb_marks *marks, sb_ref pack, const 
             entry++;
         if (entry == last || entry->slot != slot)
             return sb_shelf_damage(shelf, ref, "it lacks a record", error);
-        if (entry->kind == SB_RECORD_DELTA && sb_refset_add(&marks->records, entry->base) < 0)
+        if (entry->kind == SB_RECORD_DELTA && !record_mark(marks, entry->base))
             return sb_fail_memory(error);
     }
     return 0;
@@ -159,7 +177,7 @@ static int pack_bases_mark(sb_shelf *shelf, sb_marks *marks, sb_ref pack, const 
 static int packs_bases_mark(sb_shelf *shelf, sb_marks *marks, const sb_ref *packs, size_t count,
                             sbckpt_error *error)
 {
-    const sb_index *indexes[INDEXES_AT_ONCE];
+    const sb_index *indexes[INDEXES_AT_ONCE] = {0};
     int result = sb_shelf_indexes(shelf, packs, count, indexes, error);
     for (size_t i = 0; i < count; i++) {
         if (result == 0)

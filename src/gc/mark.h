@@ -13,13 +13,19 @@
 
 /* All zeros is an empty one. */
 typedef struct sb_marks {
-    sb_refset records;  /* all that is reached */
-    sb_refset metadata; /* those of them that are manifests or nodes */
+    sb_refset records;            /* all that is reached */
+    sb_refset metadata;           /* those of them that are manifests or nodes */
+    const struct sb_marks *known; /* if set, what that has is neither added nor read again */
 } sb_marks;
 
 #define SB_AUTO_MARKS SB_CLEANUP(sb_marks_free)
 
 void sb_marks_free(sb_marks *marks);
+
+/* Also looks in `known`. */
+bool sb_marks_has(const sb_marks *marks, sb_ref ref);
+
+int sb_marks_merge(sb_marks *into, const sb_marks *from, sbckpt_error *error);
 
 /* Adds manifests, with their nodes and pages. Holes and repeats are ignored. */
 int sb_mark_manifests(sb_shelf *shelf, sb_marks *marks, const sb_ref *manifests, size_t count,

@@ -22,6 +22,7 @@
 #include <sbckpt/doctor.h>
 #include <sbckpt/pager.h>
 #include <sbckpt/producer.h>
+#include <sbckpt/retention.h>
 #include <sbckpt/series.h>
 #include <sbckpt/snapshot.h>
 #include <sbckpt/store.h>

@@ -26,11 +26,29 @@ extern const cli_command command_stats;
 extern const cli_command command_restore;
 extern const cli_command command_wait;
 extern const cli_command command_watch;
+extern const cli_command command_rm;
+extern const cli_command command_prune;
+extern const cli_command command_gc;
 
 /* In the order of --help. */
 const cli_command *const cli_commands[] = {
-    &command_init,    &command_doctor, &command_import,  &command_export,
-    &command_clone,   &command_commit, &command_tag,     &command_diff,
-    &command_ls,      &command_info,   &command_resolve, &command_stats,
-    &command_restore, &command_wait,   &command_watch,   NULL,
+    &command_init,
+    &command_doctor,
+    &command_import,
+    &command_export,
+    &command_clone,
+    &command_commit,
+    &command_tag,
+    &command_diff,
+    &command_ls,
+    &command_info,
+    &command_resolve,
+    &command_stats,
+    &command_restore,
+    &command_wait,
+    &command_watch,
+    &command_rm,
+    &command_prune,
+    &command_gc,
+    NULL,
 };

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Collecting a whole store. Whatever may be removed is listed before the roots are read. */
+#include "gc/sweep.h"
+
+#define DEAD_PERCENT 10
+#define HINT_PREFIX "hint."
+#define KEYS_AT_ONCE 256
+
+/* An object or a key that is of use only as long as a record or a pack is. */
+typedef struct dependant {
+    char *name;
+    sb_ref ref;
+} dependant;
+
+typedef struct dependant_list {
+    dependant *items;
+    size_t count, capacity;
+} dependant_list;
+
+typedef struct collection {
+    sbckpt_gc_options options;
+    sb_pace pace;
+    sb_pack_list packs;
+    dependant_list hints, damage;
+    sb_live live;
+    sbckpt_gc_report report;
+    sbckpt_error *error;
+} collection;
+
+static void dependants_free(dependant_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i].name);
+    free(list->items);
+}
+
+static void collection_free(collection *job)
+{
+    sb_pace_free(&job->pace);
+    sb_pack_list_free(&job->packs);
+    dependants_free(&job->hints);
+    dependants_free(&job->damage);
+    sb_live_free(&job->live);
+}
+
+static int dependant_add(dependant_list *list, const char *name, sb_ref ref, sbckpt_error *error)
+{
+    char *copy = SB_ARRAY_GROW(list->items, list->capacity, list->count) ? strdup(name) : NULL;
+    if (!copy)
+        return sb_fail_memory(error);
+    list->items[list->count++] = (dependant){copy, ref};
+    return 0;
+}
+
+/* Names of any other form are not ours to remove. */
+static int pack_note(void *opaque, const char *name)
+{
+    collection *job = opaque;
+    sb_ref pack;
+    const char *rest = sb_pack_name_parse(name, &pack);
+    SB_TRY(sb_pace_sleep(&job->pace, 0, job->error));
+    return rest && !*rest ? sb_pack_list_add(&job->packs, pack, job->error) : 0;
+}
+
+static int hint_note(void *opaque, const char *name)
+{
+    collection *job = opaque;
+    sb_ref manifest;
+    const char *rest = sb_ref_name_parse(name, HINT_PREFIX, true, &manifest);
+    return rest && (!*rest || *rest == '.') ? dependant_add(&job->hints, name, manifest, job->error)
+                                            : 0;
+}
+
+static int damage_note(void *opaque, const sb_pair *pair)
+{
+    collection *job = opaque;
+    sb_ref pack;
+    return sb_pack_name_parse(pair->key, &pack)
+               ? dependant_add(&job->damage, pair->key, pack, job->error)
+               : 0;
+}
+
+static int candidates_list(collection *job)
+{
+    sbckpt_store *store = job->pace.store;
+    const sb_backend_ops *ops = store->backend->ops;
+    SB_TRY(
+        ops->blob_list(store->backend, SB_AREA_DATA, SB_PACK_PREFIX, pack_note, job, job->error));
+    SB_TRY(
+        ops->blob_list(store->backend, SB_AREA_CATALOG, HINT_PREFIX, hint_note, job, job->error));
+    return sb_table_scan(store, SB_DAMAGE_TABLE, SB_PACK_PREFIX, "", 0, damage_note, job,
+                         job->error);
+}
+
+static int hints_sweep(collection *job)
+{
+    sb_backend *backend = job->pace.store->backend;
+    for (size_t i = 0; i < job->hints.count; i++) {
+        const dependant *hint = &job->hints.items[i];
+        if (sb_marks_has(&job->live.all, hint->ref))
+            continue;
+        int result = 0;
+        if (!job->options.dry_run) {
+            SB_TRY(sb_pace_spend(&job->pace, 0, job->error));
+            result = backend->ops->blob_remove(backend, SB_AREA_CATALOG, hint->name, SB_VERSION_ANY,
+                                               job->error);
+        }
+        if (result != 0 && result != -ENOENT)
+            return result;
+        job->report.removed_hints += result == 0;
+    }
+    return 0;
+}
+
+static int damage_sweep(collection *job)
+{
+    for (size_t next = 0; !job->options.dry_run && next < job->damage.count;) {
+        SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
+        for (; next < job->damage.count && edit.count < KEYS_AT_ONCE; next++)
+            if (sb_sweep_removes(&job->live, job->damage.items[next].ref))
+                sb_edit_set(&edit, job->damage.items[next].name, NULL);
+        if (edit.count > 0 || edit.failed)
+            SB_TRY(sb_edit_apply(job->pace.store, SB_DAMAGE_TABLE, &edit, job->error));
+    }
+    return 0;
+}
+
+/* `ids` has room for all the lease's roots. */
+static sbckpt_hold hold_of(const sb_live *live, size_t index, const char **ids)
+{
+    const sb_seen_lease *lease = &live->roots.leases.items[index];
+    const Pb__Lease *message = lease->message;
+    sbckpt_hold hold = {lease->holder.name, message->session ? message->series : NULL, ids,
+                        .held_bytes = live->held_bytes[index]};
+    for (size_t i = 0; i < message->n_roots; i++) {
+        const Pb__Root *root = message->roots[i];
+        bool is_repeat = hold.snapshot_count > 0 && !strcmp(ids[hold.snapshot_count - 1], root->id);
+        if (strchr(root->id, '@') && !is_repeat &&
+            !sb_marks_has(&live->listed, sb_ref_from_message(root->manifest)))
+            ids[hold.snapshot_count++] = root->id;
+    }
+    return hold;
+}
+
+static int report_deliver(collection *job)
+{
+    const sb_lease_list *leases = &job->live.roots.leases;
+    size_t root_count = 0;
+    for (size_t i = 0; i < leases->count; i++)
+        root_count += leases->items[i].message->n_roots;
+    SB_AUTO_FREE const char **ids = calloc(root_count + 1, sizeof(void *));
+    SB_AUTO_FREE sbckpt_hold *holds = calloc(leases->count + 1, sizeof(*holds));
+    SB_AUTO_FREE const sbckpt_hold **list = calloc(leases->count + 1, sizeof(void *));
+    if (!ids || !holds || !list)
+        return sb_fail_memory(job->error);
+
+    sbckpt_gc_report report = job->report;
+    report.ended_leases = job->live.ended_leases;
+    report.holds = list;
+    for (size_t i = 0, used = 0; i < leases->count; i++) {
+        holds[i] = hold_of(&job->live, i, ids + used);
+        used += holds[i].snapshot_count;
+        report.held_bytes += holds[i].held_bytes;
+        if (holds[i].held_bytes > 0 || holds[i].snapshot_count > 0)
+            list[report.hold_count++] = &holds[i];
+    }
+    return job->options.on_report(job->options.opaque, &report);
+}
+
+int sbckpt_store_gc(sbckpt_store *store, const sbckpt_gc_options *options, sbckpt_error *error)
+{
+    SB_CLEANUP(collection_free) collection job = {.error = error};
+    SB_TRY(sb_options_load(&job.options, sizeof(job.options), options, error));
+    SB_TRY(sb_pace_init(&job.pace, store, &job.options, error));
+    SB_TRY(candidates_list(&job));
+
+    int result = sb_live_find(&job.pace, NULL, &job.live, error);
+    if (result == -EBADMSG)
+        sb_error_suffix(error, "; gc frees nothing until what is damaged is repaired or removed");
+    if (result == -EBUSY)
+        sb_error_suffix(error, "; gc frees nothing until that lease ends");
+    SB_TRY(result);
+
+    SB_TRY(sb_sweep(&job.pace, &job.live, &job.packs, job.options.thorough ? 0 : DEAD_PERCENT,
+                    &job.report, error));
+    SB_TRY(hints_sweep(&job));
+    SB_TRY(damage_sweep(&job));
+    return job.options.on_report ? report_deliver(&job) : 0;
+}

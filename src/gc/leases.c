@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gc/leases.h"
+
+#include "catalog/series.h"
+
+static void lease_free(sb_seen_lease *lease)
+{
+    sb_buffer_free(&lease->stored);
+    sb_message_free_pointer(&lease->message);
+}
+
+void sb_lease_list_free(sb_lease_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        lease_free(&list->items[i]);
+    free(list->items);
+    *list = (sb_lease_list){0};
+}
+
+static bool message_is_valid(const Pb__Lease *message)
+{
+    bool valid = message->holder && message->holder->id != 0 &&
+                 (message->session == 0 || sbckpt_series_name_check(message->series, NULL) == 0);
+    for (size_t i = 0; valid && i < message->n_roots; i++) {
+        sb_id id;
+        const char *text = message->roots[i]->id;
+        valid = sb_id_parse(text, &id, NULL) == 0 || sbckpt_series_name_check(text, NULL) == 0;
+    }
+    return valid;
+}
+
+typedef struct reading {
+    sbckpt_store *store;
+    sb_turn *turn;
+    sb_lease_list *list;
+    sbckpt_error *error;
+} reading;
+
+static int lease_accept(void *opaque, const sb_pair *pair)
+{
+    const reading *job = opaque;
+    sb_lease_list *list = job->list;
+    SB_AUTO_MESSAGE Pb__Lease *message = NULL;
+    SB_TRY(sb_value_open(job->store, SB_LEASES_TABLE, pair, &pb__lease__descriptor, &message,
+                         job->error));
+    if (!message_is_valid(message))
+        return sb_value_invalid(job->store, SB_LEASES_TABLE, pair->key, job->error);
+    if (!SB_ARRAY_GROW(list->items, list->capacity, list->count))
+        return sb_fail_memory(job->error);
+
+    sb_seen_lease *lease = &list->items[list->count++];
+    *lease = (sb_seen_lease){sb_key_format("%s", pair->key),
+                             .holder = sb_holder_from_message(message->holder)};
+    lease->message = SB_STEAL(message);
+    sb_buffer_put(&lease->stored, pair->value.data, pair->value.length);
+    return lease->stored.failed ? sb_fail_memory(job->error) : sb_turn_beat(job->turn, job->error);
+}
+
+int sb_leases_read(sbckpt_store *store, sb_turn *turn, sb_lease_list *list, sbckpt_error *error)
+{
+    return sb_table_scan(store, SB_LEASES_TABLE, SB_LEASE_PREFIX, "", 0, lease_accept,
+                         &(reading){store, turn, list, error}, error);
+}
+
+/* The wall clock only chooses whom to watch. It may be behind the holder's, too. */
+static bool looks_fresh(const sb_holder *holder)
+{
+    int64_t now_ns = sb_wall_ns(), duration_ns = (int64_t)holder->duration_ns;
+    return holder->beat_time_ns > now_ns - duration_ns &&
+           holder->beat_time_ns < now_ns + duration_ns;
+}
+
+static bool looks_lapsed(const sb_seen_lease *lease)
+{
+    return lease->message->released || !looks_fresh(&lease->holder) ||
+           sb_vigil_look(&(sb_vigil){0}, &lease->holder) == SB_LIFE_DEAD;
+}
+
+/* Keeps those of which looks_lapsed() says `lapsed`. */
+static void list_filter(sb_lease_list *list, bool lapsed)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        if (looks_lapsed(&list->items[i]) == lapsed)
+            list->items[kept++] = list->items[i];
+        else
+            lease_free(&list->items[i]);
+    }
+    list->count = kept;
+}
+
+size_t sb_lease_list_drop_lapsed(sb_lease_list *list)
+{
+    size_t before = list->count;
+    list_filter(list, false);
+    return before - list->count;
+}
+
+/* The record is rewritten even if it is fenced: an update that lifts that may be on its way. */
+static int series_fence(void *opaque, sb_series *next, sb_edit *edit, sbckpt_error *error)
+{
+    (void)error;
+    const Pb__Lease *lease = opaque;
+    if (next->id == 0 || next->writer.id != lease->writer)
+        return -EALREADY;
+    next->fenced = true;
+    edit->frees_space = true;
+    return 0;
+}
+
+/* From here on, the writer publishes only after it has changed its lease. */
+static int writer_fence(sbckpt_store *store, Pb__Lease *lease, sbckpt_error *error)
+{
+    sb_series series;
+    SB_TRY(sb_series_load(store, lease->series, &series, error));
+    int result = sb_series_change(store, &series, series_fence, lease, error);
+    return result == -EALREADY ? 0 : result;
+}
+
+static int lease_has_changed(sbckpt_store *store, const sb_seen_lease *lease, bool *changed,
+                             sbckpt_error *error)
+{
+    SB_AUTO_BUFFER sb_buffer value = {0};
+    SB_TRY(sb_table_get(store, SB_LEASES_TABLE, lease->key.text, &value, error));
+    *changed = !sb_bytes_equal(sb_buffer_bytes(&value), sb_buffer_bytes(&lease->stored));
+    return 0;
+}
+
+/* Ends the lease, unless it changes first. */
+static int lease_end(sb_pace *pace, const sb_seen_lease *lease, uint64_t *ended,
+                     sbckpt_error *error)
+{
+    if (lease->message->session != 0 && !lease->message->released)
+        SB_TRY(writer_fence(pace->store, lease->message, error));
+
+    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
+    sb_edit_guard(&edit, lease->key.text, sb_buffer_bytes(&lease->stored));
+    sb_edit_guard(&edit, SB_COLLECTOR_KEY, (sb_bytes){0});
+    sb_edit_set(&edit, lease->key.text, NULL);
+    for (bool changed = false; !changed;) {
+        int result = sb_edit_apply(pace->store, SB_LEASES_TABLE, &edit, error);
+        *ended += result == 0;
+        if (result != -ECANCELED)
+            return result;
+        SB_TRY(sb_turn_outwait(pace, error));
+        SB_TRY(lease_has_changed(pace->store, lease, &changed, error));
+    }
+    return 0;
+}
+
+typedef struct suspect {
+    sb_vigil vigil;
+    bool is_settled;
+} suspect;
+
+static int suspect_look(sb_pace *pace, const sb_seen_lease *lease, suspect *state, uint64_t *ended,
+                        sbckpt_error *error)
+{
+    SB_TRY(lease_has_changed(pace->store, lease, &state->is_settled, error));
+    if (state->is_settled ||
+        (!lease->message->released && sb_vigil_look(&state->vigil, &lease->holder) != SB_LIFE_DEAD))
+        return 0;
+    state->is_settled = true;
+    return lease_end(pace, lease, ended, error);
+}
+
+int sb_leases_reap(sb_pace *pace, uint64_t *ended, sbckpt_error *error)
+{
+    SB_CLEANUP(sb_lease_list_free) sb_lease_list list = {0};
+    SB_TRY(sb_leases_read(pace->store, &(sb_turn){0}, &list, error));
+    list_filter(&list, true);
+    SB_AUTO_FREE suspect *suspects = calloc(list.count + 1, sizeof(*suspects));
+    if (!suspects)
+        return sb_fail_memory(error);
+
+    for (uint64_t pause_ns = 0; pause_ns != UINT64_MAX;) {
+        SB_TRY(sb_pace_sleep(pace, pause_ns, error));
+        pause_ns = UINT64_MAX;
+        for (size_t i = 0; i < list.count; i++) {
+            if (!suspects[i].is_settled)
+                SB_TRY(suspect_look(pace, &list.items[i], &suspects[i], ended, error));
+            if (!suspects[i].is_settled)
+                pause_ns = sb_min(pause_ns, sb_vigil_period_ns(&list.items[i].holder));
+        }
+    }
+    return 0;
+}

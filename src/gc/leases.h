@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Other processes' leases, as the collector sees them. */
+#ifndef SB_GC_LEASES_H
+#define SB_GC_LEASES_H
+
+#include "gc/turn.h"
+
+/* Its names have been checked, so they may be printed. */
+typedef struct sb_seen_lease {
+    sb_key key;
+    sb_buffer stored;
+    Pb__Lease *message;
+    sb_holder holder;
+} sb_seen_lease;
+
+/* All zeros is an empty one. */
+typedef struct sb_lease_list {
+    sb_seen_lease *items;
+    size_t count, capacity;
+} sb_lease_list;
+
+void sb_lease_list_free(sb_lease_list *list);
+
+/* Adds every lease, released ones too. `turn` may be one that was not taken. */
+int sb_leases_read(sbckpt_store *store, sb_turn *turn, sb_lease_list *list, sbckpt_error *error);
+
+/* Whether the pack is among those that a writer may yet publish from. */
+static inline bool sb_lease_shields(const sb_seen_lease *lease, sb_ref pack)
+{
+    return pack.session == lease->message->session &&
+           pack.sequence >= lease->message->first_sequence;
+}
+
+/* Ends the leases that are released, or whose holders are dead. Adds their number to `ended`. */
+int sb_leases_reap(sb_pace *pace, uint64_t *ended, sbckpt_error *error);
+
+/* For a dry run: drops those that look as if reaping would end them, and returns how many. */
+size_t sb_lease_list_drop_lapsed(sb_lease_list *list);
+
+#endif

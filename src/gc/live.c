@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * A root that cannot be read is damaged, or else was removed and freed after the
+ * roots were read. Reading them again tells which. The marks of the catalog's
+ * roots are kept across such rounds, so a busy store cannot starve a collector.
+ */
+#include "gc/live.h"
+
+#include "gc/compact.h"
+
+#define ROOTS_AT_ONCE 256
+/* A lease names a freed root until its holder has checked the catalog, which takes a moment. */
+#define LEASED_FAILURES_MAX 4
+
+typedef struct culprit {
+    sb_ref manifest; /* a hole if no root is to blame */
+    bool is_leased;
+} culprit;
+
+void sb_live_free(sb_live *live)
+{
+    sb_roots_free(&live->roots);
+    sb_marks_free(&live->listed);
+    sb_marks_free(&live->all);
+    free(live->held_bytes);
+}
+
+const sb_seen_lease *sb_live_shield(const sb_live *live, sb_ref pack)
+{
+    const sb_lease_list *leases = &live->roots.leases;
+    for (size_t i = 0; i < leases->count; i++)
+        if (sb_lease_shields(&leases->items[i], pack))
+            return &leases->items[i];
+    return NULL;
+}
+
+static int weight_add(void *bytes, const sb_pack_weight *weight, sbckpt_error *error)
+{
+    (void)error;
+    *(uint64_t *)bytes += weight->size_bytes - sb_min(weight->dead_bytes, weight->size_bytes);
+    return 0;
+}
+
+/* Adds all that the manifests reach, or nothing. Adds its size to `bytes`, unless that is NULL. */
+static int marks_extend(sb_shelf *shelf, sb_marks *marks, const sb_ref *manifests, size_t count,
+                        uint64_t *bytes, sbckpt_error *error)
+{
+    SB_AUTO_MARKS sb_marks more = {.known = marks};
+    SB_TRY(sb_mark_manifests(shelf, &more, manifests, count, error));
+    SB_TRY(sb_mark_bases(shelf, &more, error));
+    more.known = NULL;
+    if (bytes) {
+        SB_AUTO_FREE sb_ref *packs = sb_refset_packs(&more.records);
+        if (!packs)
+            return sb_fail_memory(error);
+        SB_TRY(
+            sb_packs_weigh(shelf, packs, more.records.pack_count, &more, weight_add, bytes, error));
+    }
+    return sb_marks_merge(marks, &more, error);
+}
+
+/* After damage, halves the roots until it has the first that is affected. */
+static int listed_mark(sb_shelf *shelf, sb_live *live, size_t first, size_t count, culprit *blamed,
+                       sbckpt_error *error)
+{
+    int result =
+        marks_extend(shelf, &live->listed, live->roots.manifests + first, count, NULL, error);
+    if (result != -EBADMSG)
+        return result;
+    if (count > 1) {
+        SB_TRY(listed_mark(shelf, live, first, count / 2, blamed, error));
+        return listed_mark(shelf, live, first + count / 2, count - count / 2, blamed, error);
+    }
+    char name[SBCKPT_ID_BYTES];
+    sb_roots_name(&live->roots, first, name);
+    sb_error_prefix(error, "%s", name);
+    *blamed = (culprit){live->roots.manifests[first]};
+    return result;
+}
+
+static int lease_mark(sb_shelf *shelf, sb_live *live, size_t index, culprit *blamed,
+                      sbckpt_error *error)
+{
+    const sb_seen_lease *lease = &live->roots.leases.items[index];
+    for (size_t i = 0; i < lease->message->n_roots; i++) {
+        const Pb__Root *root = lease->message->roots[i];
+        sb_ref manifest = sb_ref_from_message(root->manifest);
+        if (!sb_roots_need(&live->roots, root))
+            continue;
+        int result = marks_extend(shelf, &live->all, &manifest, 1, &live->held_bytes[index], error);
+        if (result == -EBADMSG) {
+            sb_error_prefix(error, "%s is removed, but in use by %s", root->id, lease->holder.name);
+            *blamed = (culprit){manifest, true};
+        }
+        SB_TRY(result);
+    }
+    return 0;
+}
+
+static int round_run(sb_pace *pace, const sb_scope *scope, sb_live *live, culprit *blamed,
+                     sbckpt_error *error)
+{
+    sb_roots *roots = &live->roots;
+    if (!pace->options->dry_run)
+        SB_TRY(sb_leases_reap(pace, &live->ended_leases, error));
+    SB_TRY(sb_roots_read(pace, scope, roots, error));
+    if (pace->options->dry_run)
+        live->ended_leases = sb_lease_list_drop_lapsed(&roots->leases);
+
+    for (size_t done = 0; done < roots->count; done += ROOTS_AT_ONCE)
+        SB_TRY(listed_mark(&pace->shelf, live, done, sb_min(roots->count - done, ROOTS_AT_ONCE),
+                           blamed, error));
+
+    sb_marks_free(&live->all);
+    live->all.known = &live->listed;
+    free(live->held_bytes);
+    live->held_bytes = calloc(roots->leases.count + 1, sizeof(uint64_t));
+    if (!live->held_bytes)
+        return sb_fail_memory(error);
+    for (size_t i = 0; i < roots->leases.count; i++)
+        SB_TRY(lease_mark(&pace->shelf, live, i, blamed, error));
+    return 0;
+}
+
+int sb_live_find(sb_pace *pace, const sb_scope *scope, sb_live *live, sbckpt_error *error)
+{
+    culprit before = {0};
+    for (unsigned failures = 0;;) {
+        culprit blamed = {0};
+        int result = round_run(pace, scope, live, &blamed, error);
+        if (result == 0 || sb_ref_is_hole(blamed.manifest))
+            return result;
+
+        bool is_again =
+            sb_ref_equal(blamed.manifest, before.manifest) && blamed.is_leased == before.is_leased;
+        failures = is_again ? failures + 1 : 1;
+        before = blamed;
+        if (!blamed.is_leased && is_again)
+            return result;
+        if (failures == LEASED_FAILURES_MAX) {
+            if (error)
+                error->code = -EBUSY;
+            return -EBUSY;
+        }
+        if (is_again)
+            SB_TRY(sb_pace_sleep(pace, pace->store->lease_ns / SB_BEATS, error));
+    }
+}

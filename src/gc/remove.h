@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Unlisting snapshots. Their space is the collector's to free. */
+#ifndef SB_GC_REMOVE_H
+#define SB_GC_REMOVE_H
+
+#include "catalog/entry.h"
+
+#define SB_REMOVALS_AT_ONCE 256
+
+typedef enum sb_removal_mode {
+    SB_REMOVE_SPARING, /* passes over what is tagged, and the newest */
+    SB_REMOVE_ASKED,   /* -EACCES for what is tagged */
+    SB_REMOVE_FORCED,
+} sb_removal_mode;
+
+typedef struct sb_removal {
+    sb_removal_mode mode;
+    bool dry_run;
+    sbckpt_removed_fn *on_removed; /* may be NULL */
+    void *opaque;
+    uint64_t removed_count; /* out: rises */
+} sb_removal;
+
+/* Removes, in one update, those of some rising numbers that are listed. */
+int sb_entries_remove(sbckpt_store *store, sb_series *series, const uint64_t *numbers, size_t count,
+                      sb_removal *removal, sbckpt_error *error);
+
+/* As sbckpt_series_prune(), and shows `on_entry`, unless NULL, every entry first. */
+int sb_series_prune(sbckpt_store *store, const char *name, const sbckpt_prune_options *options,
+                    sb_entry_fn *on_entry, sbckpt_error *error);
+
+#endif

@@ -1,0 +1,215 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gc/roots.h"
+
+#include <stdio.h>
+
+#include "catalog/entry.h"
+
+#define NO_SERIES SIZE_MAX
+
+typedef struct sb_root_origin {
+    size_t series;   /* an index, or NO_SERIES */
+    uint64_t number; /* 0 for a draft */
+} sb_root_origin;
+
+/* A series as it was before its entries were read. */
+typedef struct sb_root_series {
+    uint64_t id, snapshot_count, removals;
+    uint64_t seen_count;
+    sb_ref draft;
+    char name[SBCKPT_NAME_MAX + 1];
+} sb_root_series;
+
+typedef struct reading {
+    sbckpt_store *store;
+    sb_turn *turn;
+    sb_roots *roots;
+    sb_table_name shard;
+    size_t first_series; /* of this shard; from there on they are sorted by id */
+    sbckpt_error *error;
+} reading;
+
+void sb_roots_free(sb_roots *roots)
+{
+    free(roots->manifests);
+    free(roots->origins);
+    free(roots->series);
+    sb_lease_list_free(&roots->leases);
+    *roots = (sb_roots){0};
+}
+
+bool sb_roots_need(const sb_roots *roots, const Pb__Root *leased)
+{
+    size_t length = strcspn(leased->id, "@");
+    return !roots->only || (strncmp(leased->id, roots->only, length) == 0 && !roots->only[length]);
+}
+
+void sb_roots_name(const sb_roots *roots, size_t index, char name[SBCKPT_ID_BYTES])
+{
+    const sb_root_origin *origin = &roots->origins[index];
+    if (origin->series == NO_SERIES)
+        stpcpy(name, "a snapshot whose series has lost its record");
+    else if (origin->number == 0)
+        snprintf(name, SBCKPT_ID_BYTES, "the journal of %s", roots->series[origin->series].name);
+    else
+        sb_id_format(name, roots->series[origin->series].name, origin->number);
+}
+
+static int root_add(const reading *job, sb_ref manifest, sb_root_origin origin)
+{
+    sb_roots *roots = job->roots;
+    if (!SB_ARRAY_GROW(roots->manifests, roots->manifest_capacity, roots->count) ||
+        !SB_ARRAY_GROW(roots->origins, roots->origin_capacity, roots->count))
+        return sb_fail_memory(job->error);
+    roots->manifests[roots->count] = manifest;
+    roots->origins[roots->count++] = origin;
+    return sb_turn_beat(job->turn, job->error);
+}
+
+static int series_add(const reading *job, const sb_series *series)
+{
+    sb_roots *roots = job->roots;
+    if (!SB_ARRAY_GROW(roots->series, roots->series_capacity, roots->series_count))
+        return sb_fail_memory(job->error);
+    sb_root_series *added = &roots->series[roots->series_count++];
+    *added = (sb_root_series){series->id, series->snapshot_count, series->removals,
+                              .draft = series->draft};
+    stpcpy(added->name, series->name);
+    return sb_turn_beat(job->turn, job->error);
+}
+
+static int id_order(const void *a, const void *b)
+{
+    return sb_compare(((const sb_root_series *)a)->id, ((const sb_root_series *)b)->id);
+}
+
+static sb_root_series *series_find(const reading *job, uint64_t id)
+{
+    size_t count = job->roots->series_count - job->first_series;
+    return count == 0 ? NULL
+                      : bsearch(&(sb_root_series){id}, job->roots->series + job->first_series,
+                                count, sizeof(sb_root_series), id_order);
+}
+
+/* Entries are found by their keys alone, so that those of a lost record still count. */
+static int entry_accept(void *opaque, const sb_pair *pair)
+{
+    const reading *job = opaque;
+    sb_root_series *owner = series_find(job, strtoull(pair->key + strlen("s/"), NULL, 16));
+    sb_series series = {.shard = job->shard};
+    stpcpy(series.name, owner ? owner->name : "");
+
+    SB_AUTO_ENTRY sb_entry entry = {0};
+    int result = sb_entry_parse(job->store, &series, pair, &entry, job->error);
+    if (result == -EBADMSG && owner)
+        sb_error_prefix(job->error, "%s@%" PRIu64, owner->name, sb_key_number(pair->key));
+    SB_TRY(result);
+    if (owner)
+        owner->seen_count++;
+    size_t index = owner ? (size_t)(owner - job->roots->series) : NO_SERIES;
+    return root_add(job, entry.manifest, (sb_root_origin){index, entry.info.number});
+}
+
+static int entries_read(reading *job, const char *prefix)
+{
+    sb_roots *roots = job->roots;
+    SB_TRY(
+        sb_table_scan(job->store, job->shard.text, prefix, "", 0, entry_accept, job, job->error));
+    for (size_t i = job->first_series; i < roots->series_count; i++)
+        if (!sb_ref_is_hole(roots->series[i].draft))
+            SB_TRY(root_add(job, roots->series[i].draft, (sb_root_origin){i}));
+    return 0;
+}
+
+/* If nothing was removed meanwhile, all that the record counted must have been seen. */
+static int count_check(const reading *job, const sb_series *now)
+{
+    const sb_root_series *before = series_find(job, now->id);
+    if (!before || before->removals != now->removals ||
+        before->seen_count >= before->snapshot_count)
+        return sb_turn_beat(job->turn, job->error);
+    return sb_fail(job->error, -EBADMSG,
+                   "the catalog of %s is damaged: %s lists %" PRIu64 " of the %" PRIu64
+                   " snapshots of %s",
+                   job->store->backend->location, job->shard.text, before->seen_count,
+                   before->snapshot_count, now->name);
+}
+
+static int record_accept(void *opaque, const sb_pair *pair)
+{
+    const reading *job = opaque;
+    sb_series series;
+    SB_TRY(sb_series_parse(job->store, pair, &series, job->error));
+    return series_add(job, &series);
+}
+
+static int record_check(void *opaque, const sb_pair *pair)
+{
+    const reading *job = opaque;
+    sb_series series;
+    SB_TRY(sb_series_parse(job->store, pair, &series, job->error));
+    return count_check(job, &series);
+}
+
+static int shard_read(reading *job, unsigned shard)
+{
+    sb_roots *roots = job->roots;
+    const char *table = job->shard.text;
+    job->shard = sb_shard_name(shard);
+    job->first_series = roots->series_count;
+    SB_TRY(
+        sb_table_scan(job->store, table, SB_SERIES_PREFIX, "", 0, record_accept, job, job->error));
+    size_t count = roots->series_count - job->first_series;
+    if (count > 0)
+        qsort(roots->series + job->first_series, count, sizeof(sb_root_series), id_order);
+    SB_TRY(entries_read(job, (const char[]){SB_KEY_ENTRY, '/', '\0'}));
+    if (count == 0)
+        return sb_turn_beat(job->turn, job->error);
+    return sb_table_scan(job->store, table, SB_SERIES_PREFIX, "", 0, record_check, job, job->error);
+}
+
+static int series_read(reading *job, sb_series *series)
+{
+    job->shard = series->shard;
+    SB_TRY(series_add(job, series));
+    SB_TRY(entries_read(job, sb_series_prefix(series, SB_KEY_ENTRY).text));
+    SB_TRY(sb_series_reload(job->store, series, job->error));
+    return count_check(job, series);
+}
+
+/* A borrower that says so later than this still has the snapshot under its lease. */
+static int catalog_read(reading *job, const sb_scope *scope)
+{
+    if (scope) {
+        sb_series series;
+        SB_TRY(sb_series_load(job->store, scope->name, &series, job->error));
+        if (series.id == scope->id && !series.lent) {
+            job->roots->only = scope->name;
+            return series_read(job, &series);
+        }
+    }
+    for (unsigned shard = 0; shard < SB_SHARDS; shard++)
+        SB_TRY(shard_read(job, shard));
+    return 0;
+}
+
+static int roots_try_read(sb_pace *pace, const sb_scope *scope, sb_roots *roots,
+                          sbckpt_error *error)
+{
+    SB_CLEANUP(sb_turn_free) sb_turn turn = {0};
+    sb_roots_free(roots);
+    if (!pace->options->dry_run)
+        SB_TRY(sb_turn_take(&turn, pace, error));
+    SB_TRY(catalog_read(&(reading){pace->store, &turn, roots, .error = error}, scope));
+    SB_TRY(sb_leases_read(pace->store, &turn, &roots->leases, error));
+    return sb_turn_end(&turn, error);
+}
+
+int sb_roots_read(sb_pace *pace, const sb_scope *scope, sb_roots *roots, sbckpt_error *error)
+{
+    int result;
+    do
+        result = roots_try_read(pace, scope, roots, error);
+    while (result == -ESTALE);
+    return result;
+}

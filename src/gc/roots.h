@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * The roots of a collection: listed snapshots, drafts and leases, read within one
+ * turn. A record of a pack that was there before the reading, which no root
+ * reaches and no lease shields, is dead and stays dead.
+ */
+#ifndef SB_GC_ROOTS_H
+#define SB_GC_ROOTS_H
+
+#include "gc/leases.h"
+
+/* All zeros is an empty one. */
+typedef struct sb_roots {
+    sb_ref *manifests; /* of entries and drafts, a series' in order */
+    struct sb_root_origin *origins;
+    size_t count, manifest_capacity, origin_capacity;
+    struct sb_root_series *series;
+    size_t series_count, series_capacity;
+    sb_lease_list leases;
+    const char *only; /* the one series whose roots these are, or NULL for all */
+} sb_roots;
+
+void sb_roots_free(sb_roots *roots);
+
+/* Says that only packs which the writers of one series made are at stake. */
+typedef struct sb_scope {
+    const char *name;
+    uint64_t id;
+} sb_scope;
+
+/* Replaces `roots`. Given a scope whose series was never lent, it reads no other. */
+int sb_roots_read(sb_pace *pace, const sb_scope *scope, sb_roots *roots, sbckpt_error *error);
+
+/* Whether a root of a lease has to be marked. */
+bool sb_roots_need(const sb_roots *roots, const Pb__Root *leased);
+
+/* What people call manifests[index]. */
+void sb_roots_name(const sb_roots *roots, size_t index, char name[SBCKPT_ID_BYTES]);
+
+#endif

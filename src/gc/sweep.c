@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gc/sweep.h"
+
+#include "gc/compact.h"
+
+#define SIZES_AT_ONCE 64
+
+typedef struct sweep {
+    sb_pace *pace;
+    sb_live *live;
+    unsigned dead_percent;
+    sbckpt_gc_report *report;
+} sweep;
+
+void sb_pack_list_free(sb_pack_list *list)
+{
+    free(list->packs);
+    *list = (sb_pack_list){0};
+}
+
+int sb_pack_list_add(sb_pack_list *list, sb_ref pack, sbckpt_error *error)
+{
+    if (!SB_ARRAY_GROW(list->packs, list->capacity, list->count))
+        return sb_fail_memory(error);
+    list->packs[list->count++] = pack;
+    return 0;
+}
+
+bool sb_sweep_removes(const sb_live *live, sb_ref pack)
+{
+    return !sb_refset_slots(&live->listed.records, pack) &&
+           !sb_refset_slots(&live->all.records, pack) && !sb_live_shield(live, pack);
+}
+
+static int pack_remove(const sweep *job, const sb_read *found, sbckpt_error *error)
+{
+    sb_backend *backend = job->pace->store->backend;
+    int result = found->result;
+    if (result == 0 && !job->pace->options->dry_run) {
+        SB_TRY(sb_pace_spend(job->pace, 0, error));
+        result =
+            backend->ops->blob_remove(backend, SB_AREA_DATA, found->name, SB_VERSION_ANY, error);
+    }
+    if (result == 0) {
+        job->report->removed_packs++;
+        job->report->freed_bytes += found->size;
+    }
+    return result == -ENOENT ? 0 : result;
+}
+
+static int wave_remove(const sweep *job, const sb_ref *packs, size_t count, sbckpt_error *error)
+{
+    sb_pack_name names[SIZES_AT_ONCE];
+    sb_read reads[SIZES_AT_ONCE];
+    for (size_t i = 0; i < count; i++) {
+        names[i] = sb_pack_name_of(packs[i]);
+        reads[i] = (sb_read){SB_AREA_DATA, names[i].text};
+    }
+    SB_TRY(job->pace->backend.ops->blob_read(&job->pace->backend, reads, count, error));
+    for (size_t i = 0; i < count; i++)
+        SB_TRY(pack_remove(job, &reads[i], error));
+    return 0;
+}
+
+/* A pack that cannot be rewritten is no reason to leave the others. */
+static int pack_compact(const sweep *job, const sb_pack_weight *weight, uint64_t *freed_bytes,
+                        sbckpt_error *error)
+{
+    sbckpt_error cause;
+    int result = sb_pack_compact(job->pace, weight, &job->live->all, freed_bytes, &cause);
+    if (result != -EBADMSG && result != -ENOSPC)
+        return result == 0 ? 0 : sb_fail_with(error, &cause);
+    sb_store_warn(job->pace->store, "a pack is left as it is: %s", cause.message);
+    return 0;
+}
+
+static int pack_settle(void *opaque, const sb_pack_weight *weight, sbckpt_error *error)
+{
+    const sweep *job = opaque;
+    const sb_seen_lease *shield = sb_live_shield(job->live, weight->pack);
+    uint64_t freed_bytes = 0;
+    if (shield) {
+        job->live->held_bytes[shield - job->live->roots.leases.items] += weight->dead_bytes;
+    } else if (weight->dead_bytes > 0 &&
+               weight->dead_bytes * 100 >= weight->size_bytes * job->dead_percent) {
+        freed_bytes = weight->dead_bytes;
+        if (!job->pace->options->dry_run)
+            SB_TRY(pack_compact(job, weight, &freed_bytes, error));
+    }
+    job->report->compacted_packs += freed_bytes > 0;
+    job->report->freed_bytes += freed_bytes;
+    job->report->stored_bytes += weight->size_bytes - sb_min(freed_bytes, weight->size_bytes);
+    return 0;
+}
+
+int sb_sweep(sb_pace *pace, sb_live *live, sb_pack_list *list, unsigned dead_percent,
+             sbckpt_gc_report *report, sbckpt_error *error)
+{
+    sweep job = {pace, live, dead_percent, report};
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        sb_ref pack = list->packs[i];
+        if (!sb_sweep_removes(live, pack)) {
+            list->packs[i] = list->packs[kept];
+            list->packs[kept++] = pack;
+        }
+    }
+    while (list->count > kept) {
+        size_t count = sb_min(list->count - kept, SIZES_AT_ONCE);
+        SB_TRY(wave_remove(&job, list->packs + list->count - count, count, error));
+        list->count -= count;
+    }
+    return sb_packs_weigh(&pace->shelf, list->packs, list->count, &live->all, pack_settle, &job,
+                          error);
+}

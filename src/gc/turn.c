@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gc/turn.h"
+
+/* Sets the key to a holder, or removes it, if it has the value `expected`. */
+static int key_swap(sbckpt_store *store, sb_buffer *expected, const sb_holder *holder,
+                    sbckpt_error *error)
+{
+    Pb__Holder message;
+    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
+    sb_edit_guard(&edit, SB_COLLECTOR_KEY, sb_buffer_bytes(expected));
+    sb_bytes value = sb_edit_set(&edit, SB_COLLECTOR_KEY,
+                                 holder ? &sb_holder_to_message(holder, &message)->base : NULL);
+    SB_TRY(sb_edit_apply(store, SB_LEASES_TABLE, &edit, error));
+    expected->length = 0;
+    sb_buffer_put(expected, value.data, value.length);
+    return expected->failed ? sb_fail_memory(error) : 0;
+}
+
+/* A value that is damaged gives nobody. */
+static int key_read(sbckpt_store *store, sb_buffer *value, sb_holder *holder, sbckpt_error *error)
+{
+    SB_AUTO_MESSAGE Pb__Holder *message = NULL;
+    SB_TRY(sb_table_get(store, SB_LEASES_TABLE, SB_COLLECTOR_KEY, value, error));
+    if (value->length > 0)
+        sb_value_open(store, SB_LEASES_TABLE, &(sb_pair){SB_COLLECTOR_KEY, sb_buffer_bytes(value)},
+                      &pb__holder__descriptor, &message, NULL);
+    *holder = sb_holder_from_message(message);
+    return 0;
+}
+
+int sb_turn_outwait(sb_pace *pace, sbckpt_error *error)
+{
+    SB_AUTO_BUFFER sb_buffer value = {0};
+    sb_vigil vigil = {0};
+    for (;;) {
+        sb_holder holder;
+        SB_TRY(key_read(pace->store, &value, &holder, error));
+        if (value.length == 0)
+            return 0;
+        int result = holder.id == 0 || sb_vigil_look(&vigil, &holder) == SB_LIFE_DEAD
+                         ? key_swap(pace->store, &value, NULL, error)
+                         : sb_pace_sleep(pace, sb_vigil_period_ns(&holder), error);
+        if (result != 0 && result != -ECANCELED)
+            return result;
+    }
+}
+
+int sb_turn_take(sb_turn *turn, sb_pace *pace, sbckpt_error *error)
+{
+    turn->pace = pace;
+    for (;;) {
+        turn->holder = sb_holder_new(pace->store->lease_ns);
+        turn->beat_ns = sb_now_ns();
+        int result = key_swap(pace->store, &turn->stored, &turn->holder, error);
+        if (result != -ECANCELED)
+            return result;
+        SB_TRY(sb_turn_outwait(pace, error));
+    }
+}
+
+static int turn_write(sb_turn *turn, const sb_holder *holder, sbckpt_error *error)
+{
+    int result = key_swap(turn->pace->store, &turn->stored, holder, error);
+    if (result != -ECANCELED)
+        return result;
+    return sb_fail(error, -ESTALE, "this collector was silent for so long that another took over");
+}
+
+int sb_turn_beat(sb_turn *turn, sbckpt_error *error)
+{
+    if (!turn->pace || sb_now_ns() - turn->beat_ns < turn->holder.duration_ns / SB_BEATS)
+        return 0;
+    SB_TRY(sb_pace_sleep(turn->pace, 0, error));
+    turn->beat_ns = sb_now_ns();
+    sb_holder_beat(&turn->holder);
+    return turn_write(turn, &turn->holder, error);
+}
+
+int sb_turn_end(sb_turn *turn, sbckpt_error *error)
+{
+    if (turn->pace)
+        SB_TRY(turn_write(turn, NULL, error));
+    turn->pace = NULL;
+    return 0;
+}
+
+/* The value is read back, because a write that timed out may have landed. */
+void sb_turn_free(sb_turn *turn)
+{
+    sb_holder holder;
+    if (turn->pace && key_read(turn->pace->store, &turn->stored, &holder, NULL) == 0 &&
+        holder.id == turn->holder.id)
+        key_swap(turn->pace->store, &turn->stored, NULL, NULL);
+    sb_buffer_free(&turn->stored);
+}
