@@ -12,6 +12,10 @@ from devkit.provision import guest
 
 _DRIVER = paths.DRIVER.relative_to(paths.ROOT)
 _GUEST = paths.GUEST_SOURCE.relative_to(paths.ROOT)
+# By default the analyzer spends seconds on each function with many paths, and minutes in all.
+_ANALYZER_BUDGET = [
+    f"--extra-arg={word}" for word in ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=50000")
+]
 _INTERPRETERS = {b"python": ".py", b"sh": ".sh"}
 
 
@@ -64,7 +68,7 @@ def _tidy_findings(file: Path) -> str:
     # The guest's program is not part of the CMake build.
     flags = ["--", *guest.CFLAGS] if _GUEST in file.parents else ["-p", str(paths.CMAKE_BUILD)]
     try:
-        run("clang-tidy", "--quiet", file, *flags)
+        run("clang-tidy", "--quiet", *_ANALYZER_BUDGET, file, *flags)
     except DevkitError as error:
         return str(error)
     return ""
