@@ -21,6 +21,7 @@
 #include <sbckpt/disk.h>
 #include <sbckpt/doctor.h>
 #include <sbckpt/pager.h>
+#include <sbckpt/prefetch.h>
 #include <sbckpt/producer.h>
 #include <sbckpt/retention.h>
 #include <sbckpt/series.h>

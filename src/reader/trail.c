@@ -64,7 +64,7 @@ void sb_trail_merge(sb_trail *trail, const sb_trail *other)
     trail->count = sb_min(trail->count, SB_TRAIL_STEPS_MAX);
 }
 
-static sb_key trail_name(sb_ref manifest)
+sb_key sb_trail_name(sb_ref manifest)
 {
     return sb_key_format("hint.%016" PRIx64 ".%08" PRIx32 ".%08" PRIx32, manifest.session,
                          manifest.sequence, manifest.slot);
@@ -104,7 +104,7 @@ int sb_trail_save(const sbckpt_snapshot *snapshot, uint64_t version, const sb_tr
     if (stored.failed)
         return sb_fail_memory(error);
 
-    sb_key name = trail_name(snapshot->root.manifest);
+    sb_key name = sb_trail_name(snapshot->root.manifest);
     sb_write write = {SB_AREA_CATALOG, name.text, sb_buffer_bytes(&stored), version};
     return sb_blob_write_sync(snapshot->store->backend, &write, error);
 }
@@ -159,7 +159,7 @@ int sb_trail_load(const sbckpt_snapshot *snapshot, sb_ref manifest, uint64_t *ve
                   sb_trail *trail, sbckpt_error *error)
 {
     sb_backend *backend = snapshot->store->backend;
-    sb_key name = trail_name(manifest);
+    sb_key name = sb_trail_name(manifest);
     SB_AUTO_BUFFER sb_buffer stored = {0};
     /* One that was read before has most likely not changed, and a byte tells. */
     sb_extent extent = {.length = *version ? 1 : FIRST_READ_BYTES};

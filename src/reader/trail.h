@@ -35,6 +35,8 @@ bool sb_trail_add(sb_trail *trail, sb_step step);
 void sb_trail_merge(sb_trail *trail, const sb_trail *other);
 void sb_steps_sort_by_place(sb_step *steps, size_t count);
 
+sb_key sb_trail_name(sb_ref manifest);
+
 /* Keeps the steps that fit `snapshot`. False if the bytes are no trail of `manifest`. */
 bool sb_trail_parse(const sbckpt_snapshot *snapshot, sb_ref manifest, sb_bytes stored,
                     sb_trail *trail);

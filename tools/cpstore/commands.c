@@ -26,29 +26,19 @@ extern const cli_command command_stats;
 extern const cli_command command_restore;
 extern const cli_command command_wait;
 extern const cli_command command_watch;
+extern const cli_command command_prefetch;
+extern const cli_command command_agent;
 extern const cli_command command_rm;
 extern const cli_command command_prune;
 extern const cli_command command_gc;
 
 /* In the order of --help. */
 const cli_command *const cli_commands[] = {
-    &command_init,
-    &command_doctor,
-    &command_import,
-    &command_export,
-    &command_clone,
-    &command_commit,
-    &command_tag,
-    &command_diff,
-    &command_ls,
-    &command_info,
-    &command_resolve,
-    &command_stats,
-    &command_restore,
-    &command_wait,
-    &command_watch,
-    &command_rm,
-    &command_prune,
-    &command_gc,
-    NULL,
+    &command_init,     &command_doctor,  &command_import,
+    &command_export,   &command_clone,   &command_commit,
+    &command_tag,      &command_diff,    &command_ls,
+    &command_info,     &command_resolve, &command_stats,
+    &command_restore,  &command_wait,    &command_watch,
+    &command_prefetch, &command_agent,   &command_rm,
+    &command_prune,    &command_gc,      NULL,
 };

@@ -72,15 +72,6 @@ static bool is_signalled(void *unused)
     return cli_caught_signal() != 0;
 }
 
-static int rate_parse(cli *c, uint64_t *rate_bytes)
-{
-    const char *text = cli_text(c, "rate");
-    sbckpt_error cause;
-    if (text && sbckpt_size_parse(text, rate_bytes, &cause) != 0)
-        return cli_fail(c, -EINVAL, "--rate: %s", cause.message);
-    return text && *rate_bytes == 0 ? cli_fail(c, -EINVAL, "--rate must be more than 0") : 0;
-}
-
 static int store_collect(cli *c, json_t **json)
 {
     outcome out = {c, json};
@@ -88,14 +79,14 @@ static int store_collect(cli *c, json_t **json)
         SBCKPT_INIT(sbckpt_gc_options, .dry_run = cli_flag(c, "dry-run"),
                     .thorough = cli_flag(c, "thorough"), .is_cancelled = is_signalled,
                     .on_report = c->json ? json_report : text_report, .opaque = &out);
-    CLI_TRY(rate_parse(c, &options.rate_bytes));
+    CLI_TRY(cli_size(c, "rate", &options.rate_bytes));
     cli_catch_signals();
     return sbckpt_store_gc(c->store, &options, &c->error);
 }
 
 static int run(cli *c)
 {
-    CLI_TRY(rate_parse(c, &(uint64_t){0}));
+    CLI_TRY(cli_size(c, "rate", &(uint64_t){0}));
     return cli_each_store(c, store_collect);
 }
 

@@ -181,11 +181,22 @@ int cli_number(cli *c, const char *option, uint64_t min, uint64_t max, uint64_t 
     return 0;
 }
 
-int cli_duration(cli *c, const char *option, uint64_t *ns)
+static int quantity_parse(cli *c, const char *option,
+                          int (*parse)(const char *, uint64_t *, sbckpt_error *), uint64_t *value)
 {
     const char *text = cli_text(c, option);
     sbckpt_error cause;
-    if (text && sbckpt_duration_parse(text, ns, &cause) != 0)
+    if (text && parse(text, value, &cause) != 0)
         return cli_fail(c, -EINVAL, "--%s: %s", option, cause.message);
-    return text && *ns == 0 ? cli_fail(c, -EINVAL, "--%s must be more than 0", option) : 0;
+    return text && *value == 0 ? cli_fail(c, -EINVAL, "--%s must be more than 0", option) : 0;
+}
+
+int cli_duration(cli *c, const char *option, uint64_t *ns)
+{
+    return quantity_parse(c, option, sbckpt_duration_parse, ns);
+}
+
+int cli_size(cli *c, const char *option, uint64_t *bytes)
+{
+    return quantity_parse(c, option, sbckpt_size_parse, bytes);
 }
