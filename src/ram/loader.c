@@ -119,7 +119,9 @@ static size_t list_window(sb_region *region, uint64_t page, uint64_t *pages)
     return count;
 }
 
-static int try_fault(worker *self, const job *fault, bool alone, sbckpt_error *error)
+/* Leaves what it loaded as the first `loaded` of the worker's pages. */
+static int try_fault(worker *self, const job *fault, bool alone, size_t *loaded,
+                     sbckpt_error *error)
 {
     sb_region *region = fault->region;
     SB_TRY(sb_region_survey(region, fault->first / SB_STRETCH_PAGES, error));
@@ -127,13 +129,12 @@ static int try_fault(worker *self, const job *fault, bool alone, sbckpt_error *e
     if (sb_pageset_has(&absent, fault->first % SB_STRETCH_PAGES)) {
         self->pages[0] = fault->first;
         size_t count = alone ? 1 : list_window(region, fault->first, self->pages);
-        uint64_t loaded = 0;
-        int result = sb_region_load(region, self->pages, count, self->buffer, &loaded, error);
-        self->loader->pager->loaded_pages += loaded;
-        if (result != 0 || loaded == count)
+        int result = sb_region_load(region, self->pages, count, self->buffer, loaded, error);
+        self->loader->pager->loaded_pages += *loaded;
+        if (result != 0 || *loaded == count)
             return result;
     }
-    /* A hole, or discarded meanwhile. If another thread loaded it, this only wakes the guest. */
+    /* A hole, or discarded meanwhile. If it has been loaded, this only wakes the guest. */
     return sb_region_fill_zeros(region, fault->first, error);
 }
 
@@ -141,8 +142,9 @@ static void serve_fault(worker *self, const job *fault)
 {
     sbckpt_pager *pager = self->loader->pager;
     sbckpt_error error;
+    size_t loaded = 0;
     /* Retries ask for the one page: a damaged neighbour is no reason to end the guest. */
-    for (bool alone = false; try_fault(self, fault, alone, &error) != 0; alone = true) {
+    for (bool alone = false; try_fault(self, fault, alone, &loaded, &error) != 0; alone = true) {
         if ((alone && is_damage(error.code)) ||
             sb_now_ns() - fault->queued_ns >= pager->options.timeout_ns) {
             sb_error_prefix(&error, "cannot load page %" PRIu64 " of %s", fault->first,
@@ -153,7 +155,11 @@ static void serve_fault(worker *self, const job *fault)
         if (alone && !await_retry(self->loader))
             return;
     }
-    pager->store_wait_ns += sb_now_ns() - fault->queued_ns;
+    uint64_t waited_ns = sb_now_ns() - fault->queued_ns;
+    /* A hole is noted too: the guest waited for its part of the tree. */
+    sb_hints_note(pager->hints, fault->region->origin, loaded ? self->pages : &fault->first,
+                  sb_max(loaded, 1), waited_ns);
+    pager->store_wait_ns += waited_ns;
     pager->waiting_faults--;
 }
 
@@ -191,18 +197,12 @@ static sb_region *take_batch(worker *self, size_t *count)
     return region;
 }
 
+/* On a copy of the list, which a retry needs again. */
 static int try_batch(worker *self, sb_region *region, size_t count, sbckpt_error *error)
 {
-    uint64_t pages[SB_STRETCH_PAGES], loaded = 0;
-    for (size_t i = 0; i < count; i++) {
-        pages[i] = self->pages[i];
-        if (i == 0 || pages[i] / SB_STRETCH_PAGES != pages[i - 1] / SB_STRETCH_PAGES)
-            SB_TRY(sb_region_survey(region, pages[i] / SB_STRETCH_PAGES, error));
-    }
-    int result = sb_region_load(region, pages, count, self->buffer, &loaded, error);
-    self->loader->pager->prefetched_pages += loaded;
-    self->loader->pager->loaded_pages += loaded;
-    return result;
+    uint64_t pages[SB_STRETCH_PAGES];
+    memcpy(pages, self->pages, count * sizeof(*pages));
+    return sb_prefetch_pages(self->loader->pager, region, pages, count, self->buffer, error);
 }
 
 /* Nothing here is fatal: the guest may never want these pages. */

@@ -133,8 +133,9 @@ static int install_run(const batch *fetched, size_t index)
 }
 
 int sb_region_load(sb_region *region, uint64_t *pages, size_t count, uint8_t *buffer,
-                   uint64_t *loaded, sbckpt_error *error)
+                   size_t *loaded, sbckpt_error *error)
 {
+    *loaded = 0;
     batch fetched;
     fetched.region = region;
     fetched.pages = pages;
@@ -148,7 +149,8 @@ int sb_region_load(sb_region *region, uint64_t *pages, size_t count, uint8_t *bu
         int length = install_run(&fetched, index);
         if (length < 0)
             return fail_install(region, length, error);
-        *loaded += (uint64_t)length;
+        memmove(pages + *loaded, pages + index, (size_t)length * sizeof(*pages));
+        *loaded += (size_t)length;
         index += sb_max(length, 1);
     }
     return 0;

@@ -44,6 +44,7 @@ void sbckpt_pager_free(sbckpt_pager *pager)
         eventfd_write(pager->stop_fd, 1);
         pthread_join(pager->thread, NULL);
     }
+    sb_hints_stop(pager->hints);
     sb_loader_free(pager->loader);
     while (pager->regions)
         drop(&pager->regions);

@@ -4,6 +4,7 @@
 #define SB_RAM_PAGER_H
 
 #include "ram/region.h"
+#include "reader/hints.h"
 
 typedef struct sb_loader sb_loader;
 
@@ -21,6 +22,7 @@ struct sbckpt_pager {
     sbckpt_load load;
 
     _Atomic(sb_loader *) loader; /* if a restore was not eager */
+    _Atomic(sb_hints *) hints;   /* the same; they are the origin's */
     atomic_bool user_mode, has_failed;
     atomic_uint waiting_faults;
     atomic_uint_fast64_t loaded_pages, prefetched_pages;
@@ -55,6 +57,15 @@ int sb_loader_new(sbckpt_pager *pager, sb_loader **loader, sbckpt_error *error);
 void sb_loader_free(sb_loader *loader);
 void sb_loader_fault(sb_loader *loader, sb_region *region, uint64_t page);
 void sb_loader_prefetch(sb_loader *loader, sb_region *region, uint64_t first, uint64_t end);
+
+/* prefetch.c */
+
+/* As sb_region_load(), on the calling thread, for pages in stretches that may not be surveyed. */
+int sb_prefetch_pages(sbckpt_pager *pager, sb_region *region, uint64_t *pages, size_t count,
+                      uint8_t *buffer, sbckpt_error *error);
+
+/* Given the pager. */
+sb_hint_fn sb_prefetch_hinted;
 
 /* eager.c */
 

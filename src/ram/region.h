@@ -91,11 +91,11 @@ int sb_region_fill_zeros(sb_region *region, uint64_t page, sbckpt_error *error);
 int sb_region_survey(sb_region *region, uint64_t stretch, sbckpt_error *error);
 
 /*
- * Loads those of at most SB_STRETCH_PAGES `pages` that are absent, and adds how
- * many to `loaded`. The list is overwritten. `buffer` has room for its pages.
+ * Loads those of at most SB_STRETCH_PAGES `pages` that are absent, and leaves
+ * them as the first `loaded` of the list. `buffer` has room for its pages.
  */
 int sb_region_load(sb_region *region, uint64_t *pages, size_t count, uint8_t *buffer,
-                   uint64_t *loaded, sbckpt_error *error);
+                   size_t *loaded, sbckpt_error *error);
 
 /* protect.c */
 

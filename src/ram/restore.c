@@ -163,6 +163,8 @@ int sbckpt_pager_restore(sbckpt_pager *pager, sbckpt_snapshot *snapshot,
     for (size_t i = 0; i < count; i++)
         SB_TRY(restore_region(&job, job.regions[i], error));
 
+    if (job.load != SBCKPT_LOAD_EAGER)
+        pager->hints = sb_hints_start(snapshot, sb_prefetch_hinted, pager);
     for (size_t i = 0; i < count && load == SBCKPT_LOAD_BACKGROUND; i++)
         sbckpt_pager_prefetch(pager, job.regions[i]->address, job.regions[i]->pages * SB_PAGE);
     SB_LOCKED(&pager->lock);

@@ -125,6 +125,23 @@ static void background_loads_all_with_no_fault(void **state)
     guest_finish(vm);
 }
 
+static void a_later_restore_is_given_the_pages_that_this_one_waited_for(void **state)
+{
+    (void)state;
+    for (int later = 0; later < 2; later++) {
+        guest *vm = consumer_new((guest_options){0});
+        unsetenv("SBCKPT_HINTS");
+        assert_ok(guest_restore(vm, source, "vm@1", SBCKPT_LOAD_LAZY));
+        assert_eventually(!later || guest_paging(vm).prefetched_pages == 50 * 4);
+        for (uint64_t page = 0; page < 5000; page += 100)
+            assert_true(guest_reads_right(vm, page, 1));
+        assert_int_equal(guest_paging(vm).store_faults, later ? 0 : 50);
+        assert_eventually(!sbckpt_pager_is_waiting(vm->pager));
+        sbckpt_pager_save_hints(vm->pager);
+        guest_finish(vm);
+    }
+}
+
 static void a_fault_overtakes_a_prefetch_that_is_stuck(void **state)
 {
     (void)state;
@@ -338,6 +355,7 @@ int main(void)
         cmocka_unit_test(sweeps_are_read_ahead_in_both_directions),
         cmocka_unit_test(holes_need_no_store_and_few_faults),
         cmocka_unit_test(background_loads_all_with_no_fault),
+        cmocka_unit_test(a_later_restore_is_given_the_pages_that_this_one_waited_for),
         cmocka_unit_test(a_fault_overtakes_a_prefetch_that_is_stuck),
         cmocka_unit_test(eager_loads_all_and_replaces_what_was_there),
         cmocka_unit_test(without_userfaultfd_auto_is_eager_and_lazy_is_refused),

@@ -31,7 +31,7 @@ typedef struct sbckpt_ram_block {
 
 typedef enum sbckpt_load {
     SBCKPT_LOAD_AUTO = 0,       /* lazy where the host allows; else eager, with a warning */
-    SBCKPT_LOAD_LAZY = 1,       /* only what is touched */
+    SBCKPT_LOAD_LAZY = 1,       /* only what is hinted or touched */
     SBCKPT_LOAD_BACKGROUND = 2, /* lazy, and then the rest */
     SBCKPT_LOAD_EAGER = 3,      /* all, before the guest runs */
 } sbckpt_load;
@@ -93,6 +93,13 @@ SBCKPT_API void sbckpt_pager_prefetch(sbckpt_pager *pager, const void *address,
                                       size_t length_bytes);
 
 /*
+ * Stores the hints that this restore has gathered for later ones, as the pager
+ * otherwise does from time to time. For use before exit: it waits for the store,
+ * and reports no failure. Accepts NULL.
+ */
+SBCKPT_API void sbckpt_pager_save_hints(sbckpt_pager *pager);
+
+/*
  * Makes a buffer of guest RAM fit for a system call, for reading or writing. It
  * returns at once unless the pager runs in user mode. Accepts a NULL pager.
  */
@@ -124,7 +131,7 @@ typedef struct sbckpt_pager_status {
     uint64_t total_pages;      /* of the restored blocks */
     uint64_t loaded_pages;     /* read from the store; holes do not count */
     uint64_t absent_pages;     /* neither loaded, nor yet known to be holes */
-    uint64_t prefetched_pages; /* of the loaded: through the prefetch queue */
+    uint64_t prefetched_pages; /* of the loaded: hinted, or queued */
     uint64_t faults;           /* on missing pages */
     uint64_t store_faults;     /* of those: had to ask the store */
     uint64_t store_wait_ns;    /* their total wait */

@@ -24,6 +24,7 @@ guest_store *guest_store_open(const guest_store *same_as)
     *home = (guest_store){.location = same_as ? same_as->location : test_location("dir"),
                           .lock = PTHREAD_MUTEX_INITIALIZER};
     setenv("SBCKPT_SPILL", test_folder(), 1);
+    setenv("SBCKPT_HINTS", "off", 1); /* tests count the pages that are loaded */
     setenv("SBCKPT_CACHE", test_folder(), 1);
     sbckpt_store_options options =
         SBCKPT_INIT(sbckpt_store_options, .on_warning = note_warning, .opaque = home);
