@@ -6,7 +6,7 @@
 #include "util/error.h"
 #include "writer/journal.h"
 
-#define UNFLUSHED_MAX_BYTES (64 * SB_MIB)
+#define UNFLUSHED_MAX_BYTES (16 * SB_MIB)
 #define JOURNAL_COST_MAX 8192 /* bounds the replay after a crash */
 #define ENTRY_COST 1
 

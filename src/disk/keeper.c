@@ -96,7 +96,9 @@ static int keeper_start(sb_keeper *keeper, const char *series, sbckpt_error *err
 {
     /* Opening a writer would start a series of any name. */
     SB_TRY(sbckpt_series_describe(keeper->store, series, series_ignore, NULL, error));
-    SB_TRY(sb_writer_open(keeper->store, series, NULL, (sb_writer_mode){.shares_series = true},
+    /* Deltas would cost a copy of every page written, and a second round trip to read it. */
+    sbckpt_writer_options options = SBCKPT_INIT(sbckpt_writer_options, .no_deltas = true);
+    SB_TRY(sb_writer_open(keeper->store, series, &options, (sb_writer_mode){.shares_series = true},
                           &keeper->writer, error));
     const sbckpt_snapshot *parent = sbckpt_writer_get_parent(keeper->writer);
     if (!parent)
