@@ -92,7 +92,6 @@ static int run(cli *c)
 
 const cli_command command_gc = {
     .name = "gc",
-    .arguments = "",
     .summary = "Free the space of removed snapshots",
     .description = "It runs beside producers and consumers, and is safe to interrupt and to run\n"
                    "twice at once. It says which leases hold space.",
