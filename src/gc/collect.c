@@ -19,7 +19,7 @@ typedef struct dependant_list {
 
 typedef struct collection {
     sbckpt_gc_options options;
-    sb_pace pace;
+    sb_throttle throttle;
     sb_pack_list packs;
     dependant_list hints, damage;
     sb_live live;
@@ -36,7 +36,7 @@ static void dependants_free(dependant_list *list)
 
 static void collection_free(collection *job)
 {
-    sb_pace_free(&job->pace);
+    sb_throttle_free(&job->throttle);
     sb_pack_list_free(&job->packs);
     dependants_free(&job->hints);
     dependants_free(&job->damage);
@@ -58,7 +58,7 @@ static int pack_note(void *opaque, const char *name)
     collection *job = opaque;
     sb_ref pack;
     const char *rest = sb_pack_name_parse(name, &pack);
-    SB_TRY(sb_pace_sleep(&job->pace, 0, job->error));
+    SB_TRY(sb_throttle_sleep(&job->throttle, 0, job->error));
     return rest && !*rest ? sb_pack_list_add(&job->packs, pack, job->error) : 0;
 }
 
@@ -82,7 +82,7 @@ static int damage_note(void *opaque, const sb_pair *pair)
 
 static int candidates_list(collection *job)
 {
-    sbckpt_store *store = job->pace.store;
+    sbckpt_store *store = job->throttle.store;
     const sb_backend_ops *ops = store->backend->ops;
     SB_TRY(
         ops->blob_list(store->backend, SB_AREA_DATA, SB_PACK_PREFIX, pack_note, job, job->error));
@@ -94,14 +94,14 @@ static int candidates_list(collection *job)
 
 static int hints_sweep(collection *job)
 {
-    sb_backend *backend = job->pace.store->backend;
+    sb_backend *backend = job->throttle.store->backend;
     for (size_t i = 0; i < job->hints.count; i++) {
         const dependant *hint = &job->hints.items[i];
         if (sb_marks_has(&job->live.all, hint->ref))
             continue;
         int result = 0;
         if (!job->options.dry_run) {
-            SB_TRY(sb_pace_spend(&job->pace, 0, job->error));
+            SB_TRY(sb_throttle_spend(&job->throttle, 0, job->error));
             result = backend->ops->blob_remove(backend, SB_AREA_CATALOG, hint->name, SB_VERSION_ANY,
                                                job->error);
         }
@@ -120,7 +120,7 @@ static int damage_sweep(collection *job)
             if (sb_sweep_removes(&job->live, job->damage.items[next].ref))
                 sb_edit_set(&edit, job->damage.items[next].name, NULL);
         if (edit.count > 0 || edit.failed)
-            SB_TRY(sb_edit_apply(job->pace.store, SB_DAMAGE_TABLE, &edit, job->error));
+            SB_TRY(sb_edit_apply(job->throttle.store, SB_DAMAGE_TABLE, &edit, job->error));
     }
     return 0;
 }
@@ -171,17 +171,17 @@ int sbckpt_store_gc(sbckpt_store *store, const sbckpt_gc_options *options, sbckp
 {
     SB_CLEANUP(collection_free) collection job = {.error = error};
     SB_TRY(sb_options_load(&job.options, sizeof(job.options), options, error));
-    SB_TRY(sb_pace_init(&job.pace, store, &job.options, error));
+    SB_TRY(sb_throttle_init(&job.throttle, store, &job.options, error));
     SB_TRY(candidates_list(&job));
 
-    int result = sb_live_find(&job.pace, NULL, &job.live, error);
+    int result = sb_live_find(&job.throttle, NULL, &job.live, error);
     if (result == -EBADMSG)
         sb_error_suffix(error, "; gc frees nothing until what is damaged is repaired or removed");
     if (result == -EBUSY)
         sb_error_suffix(error, "; gc frees nothing until that lease ends");
     SB_TRY(result);
 
-    SB_TRY(sb_sweep(&job.pace, &job.live, &job.packs, job.options.thorough ? 0 : DEAD_PERCENT,
+    SB_TRY(sb_sweep(&job.throttle, &job.live, &job.packs, job.options.thorough ? 0 : DEAD_PERCENT,
                     &job.report, error));
     SB_TRY(hints_sweep(&job));
     SB_TRY(damage_sweep(&job));

@@ -4,7 +4,7 @@
 #define SB_GC_COMPACT_H
 
 #include "gc/mark.h"
-#include "gc/pace.h"
+#include "gc/throttle.h"
 
 typedef struct sb_pack_weight {
     sb_ref pack;
@@ -22,7 +22,7 @@ int sb_packs_weigh(sb_shelf *shelf, const sb_ref *packs, size_t count, const sb_
  * Rewrites a pack with its live records, in the same slots, if it is still at the
  * version that was read. Sets `*freed_bytes` to 0 if another collector got in first.
  */
-int sb_pack_compact(sb_pace *pace, const sb_pack_weight *weight, const sb_marks *live,
+int sb_pack_compact(sb_throttle *throttle, const sb_pack_weight *weight, const sb_marks *live,
                     uint64_t *freed_bytes, sbckpt_error *error);
 
 #endif

@@ -127,23 +127,23 @@ static int lease_has_changed(sbckpt_store *store, const sb_seen_lease *lease, bo
 }
 
 /* Ends the lease, unless it changes first. */
-static int lease_end(sb_pace *pace, const sb_seen_lease *lease, uint64_t *ended,
+static int lease_end(sb_throttle *throttle, const sb_seen_lease *lease, uint64_t *ended,
                      sbckpt_error *error)
 {
     if (lease->message->session != 0 && !lease->message->released)
-        SB_TRY(writer_fence(pace->store, lease->message, error));
+        SB_TRY(writer_fence(throttle->store, lease->message, error));
 
     SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
     sb_edit_guard(&edit, lease->key.text, sb_buffer_bytes(&lease->stored));
     sb_edit_guard(&edit, SB_COLLECTOR_KEY, (sb_bytes){0});
     sb_edit_set(&edit, lease->key.text, NULL);
     for (bool changed = false; !changed;) {
-        int result = sb_edit_apply(pace->store, SB_LEASES_TABLE, &edit, error);
+        int result = sb_edit_apply(throttle->store, SB_LEASES_TABLE, &edit, error);
         *ended += result == 0;
         if (result != -ECANCELED)
             return result;
-        SB_TRY(sb_turn_outwait(pace, error));
-        SB_TRY(lease_has_changed(pace->store, lease, &changed, error));
+        SB_TRY(sb_turn_outwait(throttle, error));
+        SB_TRY(lease_has_changed(throttle->store, lease, &changed, error));
     }
     return 0;
 }
@@ -153,32 +153,32 @@ typedef struct suspect {
     bool is_settled;
 } suspect;
 
-static int suspect_look(sb_pace *pace, const sb_seen_lease *lease, suspect *state, uint64_t *ended,
-                        sbckpt_error *error)
+static int suspect_look(sb_throttle *throttle, const sb_seen_lease *lease, suspect *state,
+                        uint64_t *ended, sbckpt_error *error)
 {
-    SB_TRY(lease_has_changed(pace->store, lease, &state->is_settled, error));
+    SB_TRY(lease_has_changed(throttle->store, lease, &state->is_settled, error));
     if (state->is_settled ||
         (!lease->message->released && sb_vigil_look(&state->vigil, &lease->holder) != SB_LIFE_DEAD))
         return 0;
     state->is_settled = true;
-    return lease_end(pace, lease, ended, error);
+    return lease_end(throttle, lease, ended, error);
 }
 
-int sb_leases_reap(sb_pace *pace, uint64_t *ended, sbckpt_error *error)
+int sb_leases_reap(sb_throttle *throttle, uint64_t *ended, sbckpt_error *error)
 {
     SB_CLEANUP(sb_lease_list_free) sb_lease_list list = {0};
-    SB_TRY(sb_leases_read(pace->store, &(sb_turn){0}, &list, error));
+    SB_TRY(sb_leases_read(throttle->store, &(sb_turn){0}, &list, error));
     list_filter(&list, true);
     SB_AUTO_FREE suspect *suspects = calloc(list.count + 1, sizeof(*suspects));
     if (!suspects)
         return sb_fail_memory(error);
 
     for (uint64_t pause_ns = 0; pause_ns != UINT64_MAX;) {
-        SB_TRY(sb_pace_sleep(pace, pause_ns, error));
+        SB_TRY(sb_throttle_sleep(throttle, pause_ns, error));
         pause_ns = UINT64_MAX;
         for (size_t i = 0; i < list.count; i++) {
             if (!suspects[i].is_settled)
-                SB_TRY(suspect_look(pace, &list.items[i], &suspects[i], ended, error));
+                SB_TRY(suspect_look(throttle, &list.items[i], &suspects[i], ended, error));
             if (!suspects[i].is_settled)
                 pause_ns = sb_min(pause_ns, sb_vigil_period_ns(&list.items[i].holder));
         }

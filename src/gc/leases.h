@@ -32,7 +32,7 @@ static inline bool sb_lease_shields(const sb_seen_lease *lease, sb_ref pack)
 }
 
 /* Ends the leases that are released, or whose holders are dead. Adds their number to `ended`. */
-int sb_leases_reap(sb_pace *pace, uint64_t *ended, sbckpt_error *error);
+int sb_leases_reap(sb_throttle *throttle, uint64_t *ended, sbckpt_error *error);
 
 /* For a dry run: drops those that look as if reaping would end them, and returns how many. */
 size_t sb_lease_list_drop_lapsed(sb_lease_list *list);

@@ -97,18 +97,18 @@ static int lease_mark(sb_shelf *shelf, sb_live *live, size_t index, culprit *bla
     return 0;
 }
 
-static int round_run(sb_pace *pace, const sb_scope *scope, sb_live *live, culprit *blamed,
+static int round_run(sb_throttle *throttle, const sb_scope *scope, sb_live *live, culprit *blamed,
                      sbckpt_error *error)
 {
     sb_roots *roots = &live->roots;
-    if (!pace->options->dry_run)
-        SB_TRY(sb_leases_reap(pace, &live->ended_leases, error));
-    SB_TRY(sb_roots_read(pace, scope, roots, error));
-    if (pace->options->dry_run)
+    if (!throttle->options->dry_run)
+        SB_TRY(sb_leases_reap(throttle, &live->ended_leases, error));
+    SB_TRY(sb_roots_read(throttle, scope, roots, error));
+    if (throttle->options->dry_run)
         live->ended_leases = sb_lease_list_drop_lapsed(&roots->leases);
 
     for (size_t done = 0; done < roots->count; done += ROOTS_AT_ONCE)
-        SB_TRY(listed_mark(&pace->shelf, live, done, sb_min(roots->count - done, ROOTS_AT_ONCE),
+        SB_TRY(listed_mark(&throttle->shelf, live, done, sb_min(roots->count - done, ROOTS_AT_ONCE),
                            blamed, error));
 
     sb_marks_free(&live->all);
@@ -118,16 +118,16 @@ static int round_run(sb_pace *pace, const sb_scope *scope, sb_live *live, culpri
     if (!live->held_bytes)
         return sb_fail_memory(error);
     for (size_t i = 0; i < roots->leases.count; i++)
-        SB_TRY(lease_mark(&pace->shelf, live, i, blamed, error));
+        SB_TRY(lease_mark(&throttle->shelf, live, i, blamed, error));
     return 0;
 }
 
-int sb_live_find(sb_pace *pace, const sb_scope *scope, sb_live *live, sbckpt_error *error)
+int sb_live_find(sb_throttle *throttle, const sb_scope *scope, sb_live *live, sbckpt_error *error)
 {
     culprit before = {0};
     for (unsigned failures = 0;;) {
         culprit blamed = {0};
-        int result = round_run(pace, scope, live, &blamed, error);
+        int result = round_run(throttle, scope, live, &blamed, error);
         if (result == 0 || sb_ref_is_hole(blamed.manifest))
             return result;
 
@@ -143,6 +143,6 @@ int sb_live_find(sb_pace *pace, const sb_scope *scope, sb_live *live, sbckpt_err
             return -EBUSY;
         }
         if (is_again)
-            SB_TRY(sb_pace_sleep(pace, pace->store->lease_ns / SB_BEATS, error));
+            SB_TRY(sb_throttle_sleep(throttle, throttle->store->lease_ns / SB_BEATS, error));
     }
 }

@@ -18,7 +18,7 @@ typedef struct sb_live {
 void sb_live_free(sb_live *live);
 
 /* Reaps leases, reads the roots and marks from them. `scope` may be NULL. */
-int sb_live_find(sb_pace *pace, const sb_scope *scope, sb_live *live, sbckpt_error *error);
+int sb_live_find(sb_throttle *throttle, const sb_scope *scope, sb_live *live, sbckpt_error *error);
 
 /* The lease that shields a pack from the sweep, or NULL. */
 const sb_seen_lease *sb_live_shield(const sb_live *live, sb_ref pack);

@@ -193,23 +193,24 @@ static int catalog_read(reading *job, const sb_scope *scope)
     return 0;
 }
 
-static int roots_try_read(sb_pace *pace, const sb_scope *scope, sb_roots *roots,
+static int roots_try_read(sb_throttle *throttle, const sb_scope *scope, sb_roots *roots,
                           sbckpt_error *error)
 {
     SB_CLEANUP(sb_turn_free) sb_turn turn = {0};
     sb_roots_free(roots);
-    if (!pace->options->dry_run)
-        SB_TRY(sb_turn_take(&turn, pace, error));
-    SB_TRY(catalog_read(&(reading){pace->store, &turn, roots, .error = error}, scope));
-    SB_TRY(sb_leases_read(pace->store, &turn, &roots->leases, error));
+    if (!throttle->options->dry_run)
+        SB_TRY(sb_turn_take(&turn, throttle, error));
+    SB_TRY(catalog_read(&(reading){throttle->store, &turn, roots, .error = error}, scope));
+    SB_TRY(sb_leases_read(throttle->store, &turn, &roots->leases, error));
     return sb_turn_end(&turn, error);
 }
 
-int sb_roots_read(sb_pace *pace, const sb_scope *scope, sb_roots *roots, sbckpt_error *error)
+int sb_roots_read(sb_throttle *throttle, const sb_scope *scope, sb_roots *roots,
+                  sbckpt_error *error)
 {
     int result;
     do
-        result = roots_try_read(pace, scope, roots, error);
+        result = roots_try_read(throttle, scope, roots, error);
     while (result == -ESTALE);
     return result;
 }

@@ -29,7 +29,8 @@ typedef struct sb_scope {
 } sb_scope;
 
 /* Replaces `roots`. Given a scope whose series was never lent, it reads no other. */
-int sb_roots_read(sb_pace *pace, const sb_scope *scope, sb_roots *roots, sbckpt_error *error);
+int sb_roots_read(sb_throttle *throttle, const sb_scope *scope, sb_roots *roots,
+                  sbckpt_error *error);
 
 /* Whether a root of a lease has to be marked. */
 bool sb_roots_need(const sb_roots *roots, const Pb__Root *leased);

@@ -6,7 +6,7 @@
 #define SIZES_AT_ONCE 64
 
 typedef struct sweep {
-    sb_pace *pace;
+    sb_throttle *throttle;
     sb_live *live;
     unsigned dead_percent;
     sbckpt_gc_report *report;
@@ -34,10 +34,10 @@ bool sb_sweep_removes(const sb_live *live, sb_ref pack)
 
 static int pack_remove(const sweep *job, const sb_read *found, sbckpt_error *error)
 {
-    sb_backend *backend = job->pace->store->backend;
+    sb_backend *backend = job->throttle->store->backend;
     int result = found->result;
-    if (result == 0 && !job->pace->options->dry_run) {
-        SB_TRY(sb_pace_spend(job->pace, 0, error));
+    if (result == 0 && !job->throttle->options->dry_run) {
+        SB_TRY(sb_throttle_spend(job->throttle, 0, error));
         result =
             backend->ops->blob_remove(backend, SB_AREA_DATA, found->name, SB_VERSION_ANY, error);
     }
@@ -56,7 +56,7 @@ static int wave_remove(const sweep *job, const sb_ref *packs, size_t count, sbck
         names[i] = sb_pack_name_of(packs[i]);
         reads[i] = (sb_read){SB_AREA_DATA, names[i].text};
     }
-    SB_TRY(job->pace->backend.ops->blob_read(&job->pace->backend, reads, count, error));
+    SB_TRY(job->throttle->backend.ops->blob_read(&job->throttle->backend, reads, count, error));
     for (size_t i = 0; i < count; i++)
         SB_TRY(pack_remove(job, &reads[i], error));
     return 0;
@@ -67,10 +67,10 @@ static int pack_compact(const sweep *job, const sb_pack_weight *weight, uint64_t
                         sbckpt_error *error)
 {
     sbckpt_error cause;
-    int result = sb_pack_compact(job->pace, weight, &job->live->all, freed_bytes, &cause);
+    int result = sb_pack_compact(job->throttle, weight, &job->live->all, freed_bytes, &cause);
     if (result != -EBADMSG && result != -ENOSPC)
         return result == 0 ? 0 : sb_fail_with(error, &cause);
-    sb_store_warn(job->pace->store, "a pack is left as it is: %s", cause.message);
+    sb_store_warn(job->throttle->store, "a pack is left as it is: %s", cause.message);
     return 0;
 }
 
@@ -84,7 +84,7 @@ static int pack_settle(void *opaque, const sb_pack_weight *weight, sbckpt_error 
     } else if (weight->dead_bytes > 0 &&
                weight->dead_bytes * 100 >= weight->size_bytes * job->dead_percent) {
         freed_bytes = weight->dead_bytes;
-        if (!job->pace->options->dry_run)
+        if (!job->throttle->options->dry_run)
             SB_TRY(pack_compact(job, weight, &freed_bytes, error));
     }
     job->report->compacted_packs += freed_bytes > 0;
@@ -93,10 +93,10 @@ static int pack_settle(void *opaque, const sb_pack_weight *weight, sbckpt_error 
     return 0;
 }
 
-int sb_sweep(sb_pace *pace, sb_live *live, sb_pack_list *list, unsigned dead_percent,
+int sb_sweep(sb_throttle *throttle, sb_live *live, sb_pack_list *list, unsigned dead_percent,
              sbckpt_gc_report *report, sbckpt_error *error)
 {
-    sweep job = {pace, live, dead_percent, report};
+    sweep job = {throttle, live, dead_percent, report};
     size_t kept = 0;
     for (size_t i = 0; i < list->count; i++) {
         sb_ref pack = list->packs[i];
@@ -110,6 +110,6 @@ int sb_sweep(sb_pace *pace, sb_live *live, sb_pack_list *list, unsigned dead_per
         SB_TRY(wave_remove(&job, list->packs + list->count - count, count, error));
         list->count -= count;
     }
-    return sb_packs_weigh(&pace->shelf, list->packs, list->count, &live->all, pack_settle, &job,
+    return sb_packs_weigh(&throttle->shelf, list->packs, list->count, &live->all, pack_settle, &job,
                           error);
 }

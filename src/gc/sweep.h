@@ -19,7 +19,7 @@ int sb_pack_list_add(sb_pack_list *list, sb_ref pack, sbckpt_error *error);
  * those that are gone from the list. It rewrites a pack once `dead_percent` of it
  * is dead. Adds to the figures in `report`, and to live->held_bytes.
  */
-int sb_sweep(sb_pace *pace, sb_live *live, sb_pack_list *list, unsigned dead_percent,
+int sb_sweep(sb_throttle *throttle, sb_live *live, sb_pack_list *list, unsigned dead_percent,
              sbckpt_gc_report *report, sbckpt_error *error);
 
 /* Whether the sweep removes the pack, if it is there. */

@@ -28,39 +28,39 @@ static int key_read(sbckpt_store *store, sb_buffer *value, sb_holder *holder, sb
     return 0;
 }
 
-int sb_turn_outwait(sb_pace *pace, sbckpt_error *error)
+int sb_turn_outwait(sb_throttle *throttle, sbckpt_error *error)
 {
     SB_AUTO_BUFFER sb_buffer value = {0};
     sb_vigil vigil = {0};
     for (;;) {
         sb_holder holder;
-        SB_TRY(key_read(pace->store, &value, &holder, error));
+        SB_TRY(key_read(throttle->store, &value, &holder, error));
         if (value.length == 0)
             return 0;
         int result = holder.id == 0 || sb_vigil_look(&vigil, &holder) == SB_LIFE_DEAD
-                         ? key_swap(pace->store, &value, NULL, error)
-                         : sb_pace_sleep(pace, sb_vigil_period_ns(&holder), error);
+                         ? key_swap(throttle->store, &value, NULL, error)
+                         : sb_throttle_sleep(throttle, sb_vigil_period_ns(&holder), error);
         if (result != 0 && result != -ECANCELED)
             return result;
     }
 }
 
-int sb_turn_take(sb_turn *turn, sb_pace *pace, sbckpt_error *error)
+int sb_turn_take(sb_turn *turn, sb_throttle *throttle, sbckpt_error *error)
 {
-    turn->pace = pace;
+    turn->throttle = throttle;
     for (;;) {
-        turn->holder = sb_holder_new(pace->store->lease_ns);
+        turn->holder = sb_holder_new(throttle->store->lease_ns);
         turn->beat_ns = sb_now_ns();
-        int result = key_swap(pace->store, &turn->stored, &turn->holder, error);
+        int result = key_swap(throttle->store, &turn->stored, &turn->holder, error);
         if (result != -ECANCELED)
             return result;
-        SB_TRY(sb_turn_outwait(pace, error));
+        SB_TRY(sb_turn_outwait(throttle, error));
     }
 }
 
 static int turn_write(sb_turn *turn, const sb_holder *holder, sbckpt_error *error)
 {
-    int result = key_swap(turn->pace->store, &turn->stored, holder, error);
+    int result = key_swap(turn->throttle->store, &turn->stored, holder, error);
     if (result != -ECANCELED)
         return result;
     return sb_fail(error, -ESTALE, "this collector was silent for so long that another took over");
@@ -68,9 +68,9 @@ static int turn_write(sb_turn *turn, const sb_holder *holder, sbckpt_error *erro
 
 int sb_turn_beat(sb_turn *turn, sbckpt_error *error)
 {
-    if (!turn->pace || sb_now_ns() - turn->beat_ns < turn->holder.duration_ns / SB_BEATS)
+    if (!turn->throttle || sb_now_ns() - turn->beat_ns < turn->holder.duration_ns / SB_BEATS)
         return 0;
-    SB_TRY(sb_pace_sleep(turn->pace, 0, error));
+    SB_TRY(sb_throttle_sleep(turn->throttle, 0, error));
     turn->beat_ns = sb_now_ns();
     sb_holder_beat(&turn->holder);
     return turn_write(turn, &turn->holder, error);
@@ -78,9 +78,9 @@ int sb_turn_beat(sb_turn *turn, sbckpt_error *error)
 
 int sb_turn_end(sb_turn *turn, sbckpt_error *error)
 {
-    if (turn->pace)
+    if (turn->throttle)
         SB_TRY(turn_write(turn, NULL, error));
-    turn->pace = NULL;
+    turn->throttle = NULL;
     return 0;
 }
 
@@ -88,8 +88,8 @@ int sb_turn_end(sb_turn *turn, sbckpt_error *error)
 void sb_turn_free(sb_turn *turn)
 {
     sb_holder holder;
-    if (turn->pace && key_read(turn->pace->store, &turn->stored, &holder, NULL) == 0 &&
+    if (turn->throttle && key_read(turn->throttle->store, &turn->stored, &holder, NULL) == 0 &&
         holder.id == turn->holder.id)
-        key_swap(turn->pace->store, &turn->stored, NULL, NULL);
+        key_swap(turn->throttle->store, &turn->stored, NULL, NULL);
     sb_buffer_free(&turn->stored);
 }

@@ -8,20 +8,20 @@
 #define SB_GC_TURN_H
 
 #include "catalog/lease.h"
-#include "gc/pace.h"
+#include "gc/throttle.h"
 
 /* All zeros is a turn that was not taken: beating and ending it do nothing. */
 typedef struct sb_turn {
-    sb_pace *pace;
+    sb_throttle *throttle;
     sb_holder holder;
     sb_buffer stored;
     uint64_t beat_ns;
 } sb_turn;
 
 /* Waits until it is nobody's turn. It ends that of a dead collector. */
-int sb_turn_outwait(sb_pace *pace, sbckpt_error *error);
+int sb_turn_outwait(sb_throttle *throttle, sbckpt_error *error);
 
-int sb_turn_take(sb_turn *turn, sb_pace *pace, sbckpt_error *error);
+int sb_turn_take(sb_turn *turn, sb_throttle *throttle, sbckpt_error *error);
 /* These two fail with -ESTALE if the turn was lost. The first is cheap: call it often. */
 int sb_turn_beat(sb_turn *turn, sbckpt_error *error);
 int sb_turn_end(sb_turn *turn, sbckpt_error *error);

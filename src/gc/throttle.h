@@ -3,28 +3,28 @@
  * The collector's own view of the packs: it keeps to a rate, can be cancelled,
  * and leaves the store's caches to the guest. For one thread.
  */
-#ifndef SB_GC_PACE_H
-#define SB_GC_PACE_H
+#ifndef SB_GC_THROTTLE_H
+#define SB_GC_THROTTLE_H
 
 #include "catalog/store.h"
 
 /* It points into itself, so it cannot be copied. */
-typedef struct sb_pace {
+typedef struct sb_throttle {
     sb_backend backend; /* for blob_read only */
     sb_shelf shelf;     /* over that */
     sbckpt_store *store;
     const sbckpt_gc_options *options;
     uint64_t due_ns; /* when all that was spent is paid for */
-} sb_pace;
+} sb_throttle;
 
 /* Free it either way. */
-int sb_pace_init(sb_pace *pace, sbckpt_store *store, const sbckpt_gc_options *options,
-                 sbckpt_error *error);
-void sb_pace_free(sb_pace *pace);
+int sb_throttle_init(sb_throttle *throttle, sbckpt_store *store, const sbckpt_gc_options *options,
+                     sbckpt_error *error);
+void sb_throttle_free(sb_throttle *throttle);
 
 /* These fail with -EINTR once the collection is cancelled. */
-int sb_pace_sleep(const sb_pace *pace, uint64_t duration_ns, sbckpt_error *error);
+int sb_throttle_sleep(const sb_throttle *throttle, uint64_t duration_ns, sbckpt_error *error);
 /* Accounts for one operation, and waits until the rate allows it. */
-int sb_pace_spend(sb_pace *pace, uint64_t bytes, sbckpt_error *error);
+int sb_throttle_spend(sb_throttle *throttle, uint64_t bytes, sbckpt_error *error);
 
 #endif

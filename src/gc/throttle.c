@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "gc/throttle.h"
+
+#include "util/error.h"
+
+#define SLICE_NS (50 * SB_MILLISECOND)  /* between looks for a cancellation */
+#define CREDIT_NS (50 * SB_MILLISECOND) /* of idle time that may be made up for */
+#define OPERATION_BYTES (4 * SB_KIB)    /* the least that an operation costs the store */
+
+int sb_throttle_sleep(const sb_throttle *throttle, uint64_t duration_ns, sbckpt_error *error)
+{
+    const sbckpt_gc_options *options = throttle->options;
+    sb_bell silent = SB_BELL_INIT;
+    for (uint64_t now_ns = sb_now_ns(), end_ns = now_ns + duration_ns;; now_ns = sb_now_ns()) {
+        if (options->is_cancelled && options->is_cancelled(options->opaque))
+            return sb_fail(error, -EINTR, "interrupted");
+        if (now_ns >= end_ns)
+            return 0;
+        sb_bell_sleep(&silent, sb_min(end_ns - now_ns, SLICE_NS));
+    }
+}
+
+int sb_throttle_spend(sb_throttle *throttle, uint64_t bytes, sbckpt_error *error)
+{
+    uint64_t rate_bytes = throttle->options->rate_bytes, now_ns = sb_now_ns();
+    if (rate_bytes != 0)
+        throttle->due_ns = sb_max(throttle->due_ns + CREDIT_NS, now_ns) - CREDIT_NS +
+                           sb_max(bytes, OPERATION_BYTES) * SB_SECOND / rate_bytes;
+    return sb_throttle_sleep(throttle, throttle->due_ns > now_ns ? throttle->due_ns - now_ns : 0,
+                             error);
+}
+
+static int throttled_read(sb_backend *backend, sb_read *reads, size_t count, sbckpt_error *error)
+{
+    sb_throttle *throttle = (sb_throttle *)backend;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bytes = 0;
+        for (size_t j = 0; j < reads[i].extent_count; j++)
+            bytes += reads[i].extents[j].length;
+        SB_TRY(sb_throttle_spend(throttle, bytes, error));
+    }
+    return throttle->store->backend->ops->blob_read(throttle->store->backend, reads, count, error);
+}
+
+int sb_throttle_init(sb_throttle *throttle, sbckpt_store *store, const sbckpt_gc_options *options,
+                     sbckpt_error *error)
+{
+    static const sb_backend_ops ops = {.blob_read = throttled_read};
+    *throttle = (sb_throttle){{&ops, store->backend->location}, .store = store, .options = options};
+    return sb_shelf_init(&throttle->shelf, &throttle->backend, store->info.id, error);
+}
+
+void sb_throttle_free(sb_throttle *throttle)
+{
+    sb_shelf_free(&throttle->shelf);
+}
