@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The contract of backend.h, on both backends. */
+/* The contract of backend.h, on both backends and on the one that test/sim uses. */
 /* Label: threaded */
 #include "support/backends.h"
 #include "support/tsan_ceph.h"
@@ -293,6 +293,8 @@ int main(void)
     };
     kind = "dir";
     int failures = cmocka_run_group_tests_name(kind, tests, NULL, NULL);
+    kind = "memory";
+    failures += cmocka_run_group_tests_name(kind, tests, NULL, NULL);
     kind = "rados";
     return failures + cmocka_run_group_tests_name(kind, tests, NULL, NULL);
 }

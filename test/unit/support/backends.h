@@ -4,6 +4,7 @@
 #define TEST_BACKENDS_H
 
 #include "backend/backend.h"
+#include "support/memory_backend.h"
 #include "support/test.h"
 #include "util/thread.h"
 
@@ -18,6 +19,10 @@ static inline int backend_open(const char *location, const sbckpt_layout *layout
                                sb_backend **backend)
 {
     sbckpt_store_options options = SBCKPT_INIT(sbckpt_store_options, .timeout_ns = 60 * SB_SECOND);
+    if (sb_has_prefix(location, MEMORY_SCHEME)) {
+        *backend = memory_backend_open(location);
+        return 0;
+    }
     return sb_backend_open(location, &options, layout, backend, &test_error);
 }
 

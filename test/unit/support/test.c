@@ -77,6 +77,8 @@ const char *test_location(const char *backend)
 {
     if (strcmp(backend, "dir") == 0)
         return lasting("dir:%s/store", test_folder());
+    if (strcmp(backend, "memory") == 0)
+        return lasting("memory:%016" PRIx64, sb_random_id());
     const char *pool = getenv("SBCKPT_TEST_POOL");
     if (!pool)
         fail_msg("%s", "this test needs Ceph: set CEPH_CONF and SBCKPT_TEST_POOL");

@@ -32,7 +32,7 @@ void test_random_fill(uint64_t *seed, void *data, size_t length);
 const char *test_folder(void);
 
 /*
- * A location where there is no store yet. `backend` is "dir", or "rados" for a
+ * A location where there is no store yet. `backend` is "dir", "memory", or "rados" for a
  * fresh namespace of the pool SBCKPT_TEST_POOL.
  */
 const char *test_location(const char *backend);
