@@ -27,7 +27,7 @@ struct sb_claim {
     sb_series view;
     uint64_t epoch, changed_ns;
     unsigned reservers;
-    uint64_t issued;    /* the highest number given out */
+    uint64_t issued;   /* the highest number given out */
     uint64_t *awaited; /* those that are not settled yet */
     size_t awaited_count, awaited_capacity;
 };
@@ -131,7 +131,8 @@ static void record_refresh(sb_claim *claim, sb_series *next, uint64_t publishing
             settled = sb_min(settled, claim->awaited[i] - 1);
     next->settled = sb_max(next->settled, settled);
     /* While numbers can be announced, the reserve never shrinks. */
-    next->reserved = claim->reservers ? sb_max(next->reserved, claim->issued + RESERVE) : next->settled;
+    next->reserved =
+        claim->reservers ? sb_max(next->reserved, claim->issued + RESERVE) : next->settled;
     for (size_t i = 0; i < claim->awaited_count; i++)
         next->reserved = sb_max(next->reserved, claim->awaited[i]);
 }

@@ -49,7 +49,8 @@ typedef int sb_entry_fn(void *opaque, const sb_entry *entry);
 int sb_entries_scan(sbckpt_store *store, const sb_series *series, uint64_t after, size_t limit,
                     sb_entry_fn *on_entry, void *opaque, sbckpt_error *error);
 
-/* Part of a change to the series: lists a new snapshot. Its tag, if any, is taken from any other. */
+/* Part of a change to the series: lists a new snapshot. Its tag, if any, is taken from any other.
+ */
 int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
                  sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
                  sbckpt_error *error);

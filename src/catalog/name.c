@@ -35,8 +35,8 @@ int sbckpt_series_name_check(const char *name, sbckpt_error *error)
 int sbckpt_tag_name_check(const char *name, sbckpt_error *error)
 {
     if (is_number(name) || strcmp(name, "latest") == 0)
-        return sb_fail(error, -EINVAL, "\"%s\" cannot be a tag: a tag is neither a number nor latest",
-                       name);
+        return sb_fail(error, -EINVAL,
+                       "\"%s\" cannot be a tag: a tag is neither a number nor latest", name);
     return name_check("tag", name, error);
 }
 
@@ -59,8 +59,8 @@ int sb_id_parse(const char *text, sb_id *id, sbckpt_error *error)
     if (is_number(version)) {
         id->number = strtoull(version, NULL, 10);
         if (id->number == 0 || id->number > INT64_MAX)
-            return sb_fail(error, -EINVAL, "\"%s\" is not a snapshot id: numbers go from 1 to 2^63 - 1",
-                           text);
+            return sb_fail(error, -EINVAL,
+                           "\"%s\" is not a snapshot id: numbers go from 1 to 2^63 - 1", text);
     } else if (strcmp(version, "latest") != 0) {
         SB_TRY(sbckpt_tag_name_check(version, error));
         snprintf(id->tag, sizeof(id->tag), "%s", version);

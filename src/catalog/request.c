@@ -28,7 +28,8 @@ void sb_request_answer(sb_request *request, const char *id, const sbckpt_error *
 
 void sb_inbox_init(sb_inbox *inbox, sb_bell *bell, bool patient)
 {
-    *inbox = (sb_inbox){.bell = bell, .patient = patient, .handler_lock = PTHREAD_MUTEX_INITIALIZER};
+    *inbox =
+        (sb_inbox){.bell = bell, .patient = patient, .handler_lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 void sb_inbox_add(sb_inbox *inbox, sb_handler *handler)
@@ -203,6 +204,7 @@ int sbckpt_series_request(sbckpt_store *store, const char *name, bool stop,
     SB_TRY(result);
     result = sbckpt_snapshot_wait(store, announced, 0, id, error);
     if (result == -ENOENT)
-        return sb_fail(error, -EIO, "%s was taken, but failed; its writer's log says why", announced);
+        return sb_fail(error, -EIO, "%s was taken, but failed; its writer's log says why",
+                       announced);
     return result;
 }

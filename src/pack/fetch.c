@@ -85,7 +85,7 @@ static int piece_find(const fetch *job, size_t first, size_t end, sb_piece *piec
 static int frames_fetch(fetch *job, size_t first, size_t end, sbckpt_error *error)
 {
     SB_AUTO_PIECES sb_pieces pieces = {0};
-    for (sb_piece piece; first < end; first += piece.count) {
+    for (sb_piece piece = {0}; first < end; first += piece.count) {
         SB_TRY(piece_find(job, first, end, &piece, error));
         SB_AUTO_ITEM const sb_frame *known =
             sb_memo_get(job->shelf->frames, frame_key(job, &piece));

@@ -82,7 +82,7 @@ static int piece_plan(wave *job, const group *pack, sb_piece *piece, uint8_t *pl
 }
 
 /* Pieces that are neighbours in the pack share an extent. */
-static void piece_request(wave *job, group *pack, const sb_piece *piece, uint8_t *place)
+static void piece_request(wave *job, group *pack, const sb_piece *piece, void *place)
 {
     if (!pack->read) {
         pack->read = &job->reads[job->read_count++];

@@ -163,7 +163,8 @@ static int tails_check(const sbckpt_commit *commit, sbckpt_error *error)
 {
     for (unsigned i = 0; i < commit->volume_count; i++)
         if (commit->volumes[i]->has_stale_tail)
-            return sb_fail(error, -EINVAL, "%s shrank to end inside a page that was not written again",
+            return sb_fail(error, -EINVAL,
+                           "%s shrank to end inside a page that was not written again",
                            commit->volumes[i]->name);
     return 0;
 }

@@ -201,7 +201,8 @@ static int zeros_add(sbckpt_commit *commit, unsigned volume, uint64_t page, uint
 {
     commit->zero_pages += count;
     sb_batch *batch = commit->filling;
-    sb_change *last = batch && batch->change_count ? &batch->changes[batch->change_count - 1] : NULL;
+    sb_change *last =
+        batch && batch->change_count ? &batch->changes[batch->change_count - 1] : NULL;
     if (last && last->kind == SB_CHANGE_ZERO && last->volume == volume &&
         last->page + last->zero_count == page) {
         last->zero_count += count;

@@ -170,7 +170,8 @@ int sb_journal_fold(sbckpt_writer *writer, sbckpt_error *error)
     }
 
     char id[SBCKPT_ID_BYTES];
-    SB_TRY(sb_commit_end_sync(job.commit, &(sb_commit_ending){.publish = SB_PUBLISH_FOLD}, id, error));
+    SB_TRY(
+        sb_commit_end_sync(job.commit, &(sb_commit_ending){.publish = SB_PUBLISH_FOLD}, id, error));
     sb_store_warn(writer->store, "the last writer of %s died; what it had flushed is now %s",
                   writer->series, id);
     return 0;

@@ -187,7 +187,8 @@ bool sb_tidy_is_due(sbckpt_writer *writer);
 void sb_tidy(sbckpt_writer *writer);
 
 /* clone.c. Adds the volumes of a snapshot whose names have the prefix, as they are. */
-int sb_commit_add_all(sbckpt_commit *commit, const sbckpt_snapshot *snapshot, const char *prefix, sbckpt_error *error);
+int sb_commit_add_all(sbckpt_commit *commit, const sbckpt_snapshot *snapshot, const char *prefix,
+                      sbckpt_error *error);
 
 /* journal.c. Commits what a dead writer's journal holds. */
 int sb_journal_fold(sbckpt_writer *writer, sbckpt_error *error);

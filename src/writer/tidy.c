@@ -91,8 +91,8 @@ static int lease_narrow(sbckpt_writer *writer)
         return -ENOMEM;
     cover->adopted[cover->adopted_count] = cover->base;
     size_t count = cover->adopted_count + !sb_ref_is_hole(cover->base.manifest);
-    return sb_lease_narrow(cover->lease,
-                           &(sb_lease_terms){cover->adopted, count, sb_cover_identity(writer)}, NULL);
+    return sb_lease_narrow(
+        cover->lease, &(sb_lease_terms){cover->adopted, count, sb_cover_identity(writer)}, NULL);
 }
 
 void sb_tidy(sbckpt_writer *writer)
