@@ -41,8 +41,8 @@ def without_nodefaults(node):
 
 GUESTS = {
     "defaults": f"-drive {DISK},if=virtio",
-    "q35": f"""-nodefaults -machine q35 -cpu max -smp 2 -device pcie-root-port,id=slot,chassis=1
-        -blockdev {DISK},node-name=root -device virtio-blk,drive=root,bus=slot,serial=a,,b
+    "q35": f"""-nodefaults -machine q35 -cpu max -smp 2 -device pcie-root-port,id=root1,chassis=1
+        -blockdev {DISK},node-name=root -device virtio-blk,drive=root,bus=root1,serial=a,,b
         -nic user,model=virtio-net-pci,mac=52:54:00:ab:cd:ef -device virtio-balloon
         -device virtio-serial -chardev null,id=log -device virtserialport,chardev=log,name=org.log
         -device virtio-rng -rtc base=2001-02-03,clock=vm""",
