@@ -90,17 +90,21 @@ static void steps_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail,
     }
 }
 
+void sb_trail_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail, sb_buffer *stored)
+{
+    SB_AUTO_BUFFER sb_buffer raw = {0};
+    steps_encode(snapshot, trail, &raw);
+    stored->failed |= raw.failed;
+    sb_buffer_put_fixed(stored, TRAIL_FORMAT, 1);
+    sb_compress(&(sb_compressor){SBCKPT_CODEC_LZ4}, sb_buffer_bytes(&raw), stored);
+    sb_checksum_append(stored, 0, trail_seed(snapshot, snapshot->root.manifest));
+}
+
 int sb_trail_save(const sbckpt_snapshot *snapshot, uint64_t version, const sb_trail *trail,
                   sbckpt_error *error)
 {
-    SB_AUTO_BUFFER sb_buffer raw = {0};
     SB_AUTO_BUFFER sb_buffer stored = {0};
-    steps_encode(snapshot, trail, &raw);
-    if (raw.failed)
-        return sb_fail_memory(error);
-    sb_buffer_put_fixed(&stored, TRAIL_FORMAT, 1);
-    sb_compress(&(sb_compressor){SBCKPT_CODEC_LZ4}, sb_buffer_bytes(&raw), &stored);
-    sb_checksum_append(&stored, 0, trail_seed(snapshot, snapshot->root.manifest));
+    sb_trail_encode(snapshot, trail, &stored);
     if (stored.failed)
         return sb_fail_memory(error);
 

@@ -37,6 +37,8 @@ void sb_steps_sort_by_place(sb_step *steps, size_t count);
 
 sb_key sb_trail_name(sb_ref manifest);
 
+/* Fills an empty buffer. `trail` is sorted by time. */
+void sb_trail_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail, sb_buffer *stored);
 /* Keeps the steps that fit `snapshot`. False if the bytes are no trail of `manifest`. */
 bool sb_trail_parse(const sbckpt_snapshot *snapshot, sb_ref manifest, sb_bytes stored,
                     sb_trail *trail);
@@ -48,7 +50,7 @@ bool sb_trail_parse(const sbckpt_snapshot *snapshot, sb_ref manifest, sb_bytes s
 int sb_trail_load(const sbckpt_snapshot *snapshot, sb_ref manifest, uint64_t *version,
                   sb_trail *trail, sbckpt_error *error);
 
-/* Replaces the snapshot's own trail, if that is at `version`. `trail` is sorted by time. */
+/* Replaces the snapshot's own trail, if that is at `version`. */
 int sb_trail_save(const sbckpt_snapshot *snapshot, uint64_t version, const sb_trail *trail,
                   sbckpt_error *error);
 
