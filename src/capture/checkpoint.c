@@ -178,7 +178,8 @@ static void report_counts(sbckpt_producer *producer, const sb_memory_counts *cou
 static void end_commit(attempt *self, const sb_memory_counts *counts, int result)
 {
     const sbckpt_snapshot *origin = sb_pager_origin(self->producer->options.pager);
-    bool follows_origin = origin && sb_commit_base_serial(self->commit) == 0;
+    bool follows_origin = origin && sb_commit_base_serial(self->commit) == 0 &&
+                          sb_writer_stable_serial(self->producer->writer) == 0;
     sb_commit_ending ending = {
         .info = SBCKPT_INIT(sbckpt_commit_info,
                             .kind = self->has_ram ? SBCKPT_CHECKPOINT : SBCKPT_IMAGE,

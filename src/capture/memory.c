@@ -156,6 +156,8 @@ static int begin_block(sb_block *block, uint64_t stable_serial, sbckpt_error *er
         spec.start = region->origin ? SBCKPT_START_ORIGIN : SBCKPT_START_EMPTY;
         spec.origin = region->origin;
     }
+    if (spec.origin)
+        SB_TRY(sb_commit_finds_damage(commit, spec.origin, &block->origin_is_damaged, error));
     reclaim_given(block, base_serial, stable_serial);
     return sbckpt_commit_add_volume(commit, &spec, &block->volume, error);
 }

@@ -35,9 +35,10 @@ typedef struct sb_block {
     sb_memory *memory;
     sb_region *region;
     unsigned volume;
-    uint64_t whole_serial; /* the commit that first held all of it, or 0 */
-    bool is_new;           /* this commit starts from the origin or from nothing, and needs all */
-    sb_pageset *pending;   /* one bitmap of the whole block, as the host wants it */
+    uint64_t whole_serial;  /* the commit that first held all of it, or 0 */
+    bool is_new;            /* this commit starts from the origin or from nothing, and needs all */
+    bool origin_is_damaged; /* so a new block gives even the pages that have not changed */
+    sb_pageset *pending;    /* one bitmap of the whole block, as the host wants it */
     sb_stretch *stretches;
     uint32_t *slots; /* by page, if staged */
     uint32_t *dirty; /* the stretches that had pending pages when the log was last read */

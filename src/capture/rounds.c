@@ -79,7 +79,7 @@ static int sift(sb_block *block, uint64_t stretch, sbckpt_error *error)
 
     sb_pageset zeros = find_untouched(block, stretch, &unknown);
     *pending = sb_pageset_minus(*pending, zeros);
-    if (block->is_new)
+    if (block->is_new && !block->origin_is_damaged)
         zeros = sb_pageset_minus(zeros, find_holes(block->region, stretch, &zeros));
     take_directly(block, stretch, &zeros);
     SB_EACH_RUN (run, &zeros)
@@ -121,7 +121,7 @@ static int copy_stretch(sb_block *block, uint64_t stretch, tally *round, sbckpt_
 {
     SB_TRY(sift(block, stretch, error));
     sb_pageset *pending = &block->pending[stretch];
-    if (block->is_new && block->region->origin)
+    if (block->is_new && block->region->origin && !block->origin_is_damaged)
         *pending = sb_pageset_minus(*pending, sb_region_unchanged(block->region, stretch, pending));
 
     unsigned pages = sb_pageset_count(pending);

@@ -187,6 +187,20 @@ int sb_entries_scan(sbckpt_store *store, const sb_series *series, uint64_t after
                          error);
 }
 
+static void entry_put(sb_series *next, sb_edit *edit, uint64_t number, const Pb__Entry *message)
+{
+    sb_edit_set(edit, sb_series_key(next, SB_KEY_ENTRY, number).text, &message->base);
+
+    next->snapshot_count++;
+    next->latest = sb_max(next->latest, number);
+    if (message->kind == SBCKPT_CHECKPOINT) {
+        Pb__Tag mark = PB__TAG__INIT;
+        mark.number = number;
+        sb_edit_set(edit, sb_series_key(next, SB_KEY_CHECKPOINT, number).text, &mark.base);
+        next->latest_checkpoint = sb_max(next->latest_checkpoint, number);
+    }
+}
+
 int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
                  sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
                  sbckpt_error *error)
@@ -206,15 +220,27 @@ int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t n
     message.stats = &figures;
     if (tag)
         SB_TRY(sb_tag_move(store, next, edit, tag, number, error));
-    sb_edit_set(edit, sb_series_key(next, SB_KEY_ENTRY, number).text, &message.base);
-
-    next->snapshot_count++;
-    next->latest = sb_max(next->latest, number);
-    if (info->kind == SBCKPT_CHECKPOINT) {
-        Pb__Tag mark = PB__TAG__INIT;
-        mark.number = number;
-        sb_edit_set(edit, sb_series_key(next, SB_KEY_CHECKPOINT, number).text, &mark.base);
-        next->latest_checkpoint = sb_max(next->latest_checkpoint, number);
-    }
+    entry_put(next, edit, number, &message);
     return 0;
+}
+
+sb_lineage sb_entry_lineage(const sb_entry *entry)
+{
+    if (!entry->message->first_series)
+        return (sb_lineage){entry->series_id, entry->manifest};
+    return (sb_lineage){entry->message->first_series,
+                        sb_ref_from_message(entry->message->first_manifest)};
+}
+
+void sb_entry_add_copy(sb_series *next, sb_edit *edit, const sb_entry *original, sb_ref manifest)
+{
+    Pb__Ref ref, first;
+    sb_lineage lineage = sb_entry_lineage(original);
+    Pb__Entry message = *original->message;
+    message.manifest = sb_ref_to_message(manifest, &ref);
+    message.first_manifest = sb_ref_to_message(lineage.manifest, &first);
+    message.first_series = lineage.series_id;
+    message.n_tags = 0;
+    entry_put(next, edit, original->info.number, &message);
+    next->settled = sb_max(next->settled, original->info.number);
 }

@@ -55,6 +55,16 @@ int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t n
                  sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
                  sbckpt_error *error);
 
+/* What tells a snapshot, and its series, from namesakes in any store. Copies keep it. */
+typedef struct sb_lineage {
+    uint64_t series_id;
+    sb_ref manifest;
+} sb_lineage;
+
+sb_lineage sb_entry_lineage(const sb_entry *entry);
+/* Part of a change: lists a snapshot of another store under its own number, without its tags. */
+void sb_entry_add_copy(sb_series *next, sb_edit *edit, const sb_entry *original, sb_ref manifest);
+
 /* Sets `*number` to 0 if the series does not have the tag. */
 int sb_tag_load(sbckpt_store *store, const sb_series *series, const char *tag, uint64_t *number,
                 sbckpt_error *error);

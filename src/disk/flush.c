@@ -53,10 +53,12 @@ static int volume_save(const sb_keeper *keeper, const keeper_cut *cut, const sbc
                        sbckpt_commit *commit, sbckpt_error *error)
 {
     const char *name = sbckpt_volume_name(volume);
+    bool has_base = sb_commit_base_serial(commit) != 0;
     for (size_t i = 0; i < cut->count; i++)
         if (keeper->members[i]->volume == volume)
-            return sb_contents_save(&cut->frozen[i], keeper->members[i]->committed_generation,
-                                    commit, name, error);
+            return sb_contents_save(&cut->frozen[i],
+                                    has_base ? keeper->members[i]->committed_generation : 0, commit,
+                                    name, error);
     sb_contents untouched = {.base = volume, .size_bytes = sbckpt_volume_size(volume)};
     return sb_contents_save(&untouched, 0, commit, name, error);
 }

@@ -18,6 +18,7 @@
 #define SBCKPT_H
 
 #include <sbckpt/base.h>
+#include <sbckpt/care.h>
 #include <sbckpt/disk.h>
 #include <sbckpt/doctor.h>
 #include <sbckpt/pager.h>

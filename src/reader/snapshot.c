@@ -9,6 +9,9 @@ int sb_snapshot_blame(const sbckpt_snapshot *snapshot, int code, sbckpt_error *e
 {
     if (code < 0)
         sb_error_prefix(error, "%s", snapshot->root.id);
+    if (code == -EBADMSG)
+        sb_error_suffix(error, "; \"cpstore verify %s\" lists what is affected",
+                        snapshot->entry.series);
     return code;
 }
 

@@ -87,7 +87,8 @@ static inline const uint8_t *sb_cursor_take(sb_cursor *cursor, uint64_t length)
         return NULL;
     }
     const uint8_t *taken = cursor->data;
-    cursor->data += length;
+    if (length > 0) /* an empty cursor may have no data at all */
+        cursor->data += length;
     cursor->left -= length;
     return taken;
 }

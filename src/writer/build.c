@@ -41,6 +41,8 @@ static int volume_resize(sb_commit_volume *volume, uint64_t size_bytes, sbckpt_e
         volume->has_stale_tail = size_bytes % SB_PAGE != 0;
         volume->tail_page = size_bytes / SB_PAGE;
     }
+    if (size_bytes < volume->editor.size_bytes)
+        SB_TRY(sb_debt_pay(&volume->debt, sb_pages_in(size_bytes), UINT64_MAX, error));
     return sb_editor_resize(&volume->editor, size_bytes, error);
 }
 
@@ -69,6 +71,8 @@ static int volumes_start(build *job, unsigned count, sbckpt_error *error)
         SB_TRY(start_find(job, volume, &tree, error));
         volume->editor = sb_editor_start(&job->host, tree);
         job->started++;
+        if (volume->origin || !job->writer->known.base_is_clean)
+            SB_TRY(sb_debt_incur(job->writer, &volume->editor, &volume->debt, error));
         SB_TRY(volume_resize(volume, volume->first_size_bytes, error));
     }
     return 0;
@@ -84,8 +88,12 @@ static int change_apply(build *job, const sb_change *change, sbckpt_error *error
     uint64_t count = change->kind == SB_CHANGE_ZERO ? change->zero_count : 1;
     if (volume->tail_page - change->page < count)
         volume->has_stale_tail = false;
+    SB_TRY(sb_debt_pay(&volume->debt, change->page, change->page + count, error));
     if (change->kind == SB_CHANGE_ZERO)
         return sb_editor_clear(&volume->editor, change->page, count, error);
+    /* A worker may have matched it before the review. */
+    if (sb_damage_is_known(job->writer, change->ref))
+        return sb_damage_refuse(job->writer, volume->name, change->ref, error);
     return sb_editor_set(&volume->editor, change->page, change->ref, error);
 }
 
@@ -169,6 +177,16 @@ static int tails_check(const sbckpt_commit *commit, sbckpt_error *error)
     return 0;
 }
 
+static int debts_check(const sbckpt_commit *commit, sbckpt_error *error)
+{
+    for (unsigned i = 0; i < commit->volume_count; i++) {
+        sb_ref cause = sb_debt_unpaid(&commit->volumes[i]->debt);
+        if (!sb_ref_is_hole(cause))
+            return sb_damage_refuse(commit->writer, commit->volumes[i]->name, cause, error);
+    }
+    return 0;
+}
+
 int sb_commit_build(sbckpt_commit *commit, sb_manifest *manifest, sb_ref *ref, sbckpt_error *error)
 {
     sbckpt_writer *writer = commit->writer;
@@ -177,6 +195,7 @@ int sb_commit_build(sbckpt_commit *commit, sb_manifest *manifest, sb_ref *ref, s
     job.host = (sb_editor_host){&writer->store->shelf, node_store, page_replaced, &job};
     SB_TRY(batches_apply(&job, error));
     SB_TRY(tails_check(commit, error));
+    SB_TRY(debts_check(commit, error));
     SB_TRY(editors_flush(&job, manifest, error));
 
     SB_AUTO_BUFFER sb_buffer stored = {0};

@@ -41,6 +41,7 @@ void sb_commit_free(sbckpt_commit *commit)
     for (unsigned i = 0; i < commit->volume_count; i++) {
         if (commit->volumes[i]->origin)
             sbckpt_snapshot_close(commit->volumes[i]->origin->snapshot);
+        sb_debt_free(&commit->volumes[i]->debt);
         free(commit->volumes[i]);
     }
     free(commit);
@@ -71,6 +72,7 @@ int sbckpt_commit_begin(sbckpt_writer *writer, sbckpt_commit **result, sbckpt_er
     writer->commit_count++;
     pthread_cond_broadcast(&writer->has_progress);
     *result = writer->open = SB_STEAL(commit);
+    sb_damage_await_review(*result);
     return 0;
 }
 
@@ -315,6 +317,8 @@ void sb_commit_end(sbckpt_commit *commit, const sb_commit_ending *ending)
     sbckpt_error cause;
     sbckpt_writer *writer = commit->writer;
     commit->ending = *ending;
+    if (ending->original)
+        commit->number = ending->original->info.number;
     int result = ending->failure ? sb_fail_with(&cause, ending->failure)
                                  : info_keep(commit, &commit->ending.info, &cause);
     if (result == 0 && !batch_start(commit))

@@ -21,6 +21,7 @@
 #include "pack/refset.h"
 #include "reader/snapshot.h"
 #include "tree/editor.h"
+#include "writer/damage.h"
 #include "writer/dedup.h"
 #include "writer/packer.h"
 #include "writer/writer.h"
@@ -68,6 +69,7 @@ typedef struct sb_commit_volume {
     sb_editor editor;
     bool has_stale_tail; /* it was cut inside `tail_page`, which has not been written since */
     uint64_t tail_page;
+    sb_debt debt;
 } sb_commit_volume;
 
 struct sbckpt_commit {
@@ -89,7 +91,7 @@ struct sbckpt_commit {
     STAILQ_HEAD(, sb_batch) batches; /* submitted, and not yet in the trees */
     size_t unfinished_batches;
     bool awaits_tidy; /* workers leave it alone until the publisher has tidied up */
-    bool is_ended;
+    bool is_begun, is_ended;
     uint32_t end_sequence; /* its pages are in packs below this */
     sbckpt_stats stats;
     sbckpt_error failure;
@@ -122,6 +124,7 @@ struct sbckpt_writer {
     sb_dedup *dedup;
     sb_bases *bases; /* NULL without deltas */
     sb_cover cover;
+    sb_known_damage known;
     pthread_t threads[SB_WORKERS_MAX + 1];
     unsigned thread_count;
 

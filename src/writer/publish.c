@@ -32,6 +32,10 @@ static int series_publish(void *opaque, sb_series *next, sb_edit *edit, sbckpt_e
         journal_trim(next, edit, next->journal_end);
     }
 
+    if (commit->ending.original) {
+        sb_entry_add_copy(next, edit, commit->ending.original, job->manifest);
+        return 0;
+    }
     sbckpt_commit_info info = commit->ending.info;
     if (!info.parent)
         info.parent = commit->writer->base_id;
@@ -104,6 +108,7 @@ static int commit_publish(publication *job, bool *is_certain, sbckpt_error *erro
     sbckpt_commit *commit = job->commit;
     sbckpt_writer *writer = commit->writer;
     SB_AUTO_MANIFEST sb_manifest manifest = {0};
+    SB_TRY(sb_damage_review(writer, commit, error));
     SB_TRY(sb_commit_build(commit, &manifest, &job->manifest, error));
 
     bool is_listed = commit->ending.publish != SB_PUBLISH_DRAFT;
@@ -122,6 +127,7 @@ static int commit_publish(publication *job, bool *is_certain, sbckpt_error *erro
     sb_manifest old = writer->base;
     writer->base = manifest;
     manifest = old;
+    writer->known.base_is_clean = true;
     writer->stable_sequence = (uint32_t)sb_max(writer->stable_sequence, commit->end_sequence);
     return 0;
 }

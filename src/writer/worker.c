@@ -8,25 +8,27 @@ typedef struct work {
     sb_filler filler;
     sbckpt_stats stats;
     uint32_t end_sequence;
+    bool origin_is_damaged; /* so the rest of the batch does not ask it again */
 } work;
 
 /*
  * What the origin has at this place, if that is the same content. An origin
  * that is damaged there is no match, so the page is stored afresh.
  */
-static int origin_match(const sbckpt_volume *origin, uint64_t page, sb_hash hash, sb_ref *ref,
-                        sbckpt_error *error)
+static int origin_match(work *job, const sbckpt_volume *origin, uint64_t page, sb_hash hash,
+                        sb_ref *ref, sbckpt_error *error)
 {
     sb_ref old = {0};
     sb_shelf *shelf = &origin->snapshot->store->shelf;
     SB_AUTO_ITEM const sb_index *index = NULL;
     int result = sb_tree_lookup(shelf, origin->tree, &page, 1, &old, error);
-    if (result == 0 && !sb_ref_is_hole(old))
+    if (result == 0 && !sb_ref_is_hole(old) && !sb_damage_is_known(job->writer, old))
         result = sb_shelf_indexes(shelf, &old, 1, &index, error);
 
     const sb_index_entry *entry = index ? sb_index_find(index, old.slot) : NULL;
     if (entry && entry->kind == SB_RECORD_PAGE && sb_hash_equal(entry->hash, hash))
         *ref = old;
+    job->origin_is_damaged = result == -EBADMSG;
     return result == -EBADMSG ? 0 : result;
 }
 
@@ -58,11 +60,11 @@ static int page_resolve(work *job, sb_change *change, const uint8_t *page, sbckp
     const sb_commit_volume *volume = job->batch->commit->volumes[change->volume];
     sb_hash hash = sb_page_hash(page);
     change->ref = (sb_ref){0};
-    if (volume->compare)
-        SB_TRY(origin_match(volume->origin, change->page, hash, &change->ref, error));
+    if (volume->compare && !job->origin_is_damaged)
+        SB_TRY(origin_match(job, volume->origin, change->page, hash, &change->ref, error));
     if (sb_ref_is_hole(change->ref))
         change->ref = sb_dedup_find(job->writer->dedup, hash);
-    if (sb_ref_is_hole(change->ref))
+    if (sb_ref_is_hole(change->ref) || sb_damage_is_known(job->writer, change->ref))
         return page_store(job, (sb_place){volume->key, change->page}, page, hash, &change->ref,
                           error);
     job->stats.duplicate_pages++;

@@ -92,6 +92,7 @@ static sbckpt_writer *writer_new(sbckpt_store *store, const char *series, sb_wri
         .mode = mode,
         .packer = {store->info.id, sb_random_id(), .lock = PTHREAD_MUTEX_INITIALIZER},
         .cover = {.lock = PTHREAD_MUTEX_INITIALIZER},
+        .known = {.lock = PTHREAD_RWLOCK_INITIALIZER},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
         .has_progress = PTHREAD_COND_INITIALIZER,
@@ -107,6 +108,7 @@ static int writer_start(sbckpt_writer *writer, sbckpt_error *error)
 {
     writer->narrowed_removals = sb_claim_view(writer->claim).removals;
     SB_TRY(sb_cover_open(writer, error));
+    SB_TRY(sb_damage_review(writer, NULL, error));
     SB_TRY(parent_open(writer, error));
     return pipeline_start(writer, error);
 }
@@ -121,6 +123,7 @@ static int journal_recover(const sbckpt_writer *caller, sbckpt_error *error)
         return sb_fail_memory(error);
     writer->options = caller->options;
     writer->options.no_deltas = true;
+    writer->known.is_ignored = true; /* refusing would lock the flushed writes away for good */
     writer->claim = sb_claim_ref(caller->claim);
     int result = writer_start(writer, error);
     if (result == 0)
@@ -201,6 +204,7 @@ void sbckpt_writer_close(sbckpt_writer *writer)
     sbckpt_snapshot_close(writer->parent);
     sb_manifest_free(&writer->base);
     sb_refset_free(&writer->replaced);
+    sb_damage_free(&writer->known.damage);
     sbckpt_store_close(writer->store);
     free(writer);
 }

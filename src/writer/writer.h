@@ -9,8 +9,9 @@
  * commit until that is stable, and gives the next one all that it gave to
  * commits with serials above sb_commit_base_serial().
  *
- * begin, add_volume, announce and end never wait for the store. write and zero
- * wait only while the queues are full.
+ * add_volume, announce and end never wait for the store. begin waits a moment at
+ * most, and only in an idle writer, for news of damage. write and zero wait only
+ * while the queues are full.
  */
 #ifndef SB_WRITER_H
 #define SB_WRITER_H
@@ -53,10 +54,17 @@ sb_backlog sb_writer_backlog(sbckpt_writer *writer);
 
 /* Serials count a writer's commits from 1. */
 uint64_t sb_commit_serial(const sbckpt_commit *commit);
-/* The commit that this one builds on, or 0 for the writer's parent. */
+/* The commit that this one builds on; or 0 if there is none, or that one is damaged. */
 uint64_t sb_commit_base_serial(const sbckpt_commit *commit);
 /* The newest stable commit, or 0. Any thread. */
 uint64_t sb_writer_stable_serial(sbckpt_writer *writer);
+
+/*
+ * Whether a volume has known damage, in which case a commit that starts from it
+ * should be given every page that is at hand. Reads only if the store has some.
+ */
+int sb_commit_finds_damage(sbckpt_commit *commit, const sbckpt_volume *volume, bool *is_damaged,
+                           sbckpt_error *error);
 
 /* Gives the commit its id now. -EAGAIN if the store is too far behind for that. */
 int sb_commit_announce(sbckpt_commit *commit, char id[SBCKPT_ID_BYTES], sbckpt_error *error);
@@ -77,6 +85,7 @@ typedef void sb_settled_fn(void *opaque, const char *id, const sbckpt_stats *sta
 typedef struct sb_commit_ending {
     sbckpt_commit_info info;
     sb_publish publish;
+    const struct sb_entry *original; /* of another store: it gives the number and all of `info` */
     uint64_t journal_position;
     uint64_t pause_ns, precopied_pages, cow_pages;
     const sbckpt_error *failure; /* if set, the commit fails with it */

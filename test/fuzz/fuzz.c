@@ -41,6 +41,7 @@ void fuzz_seed(sb_bytes input)
 int LLVMFuzzerInitialize(const int *count, char ***arguments)
 {
     struct stat status;
+    setenv("SBCKPT_CACHE_SIZE", "0", true); /* one input must not see the packs of another */
     corpus = *count > 1 ? (*arguments)[1] : "-";
     if (*corpus != '-' &&
         (mkdir(corpus, 0777) == 0 || (stat(corpus, &status) == 0 && S_ISDIR(status.st_mode))))

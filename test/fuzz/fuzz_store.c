@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Each input is a whole store, which is listed, read, and recovered from its journal. */
+/* Each input is a whole store, which is read, verified, measured, collected and recovered. */
+#include "catalog/damage.h"
 #include "catalog/list.h"
 #include "fuzz.h"
 #include "memory.h"
+#include "reader/trail.h"
 #include "writer/journal.h"
 
 #define SERIES "a"
@@ -34,6 +36,8 @@ static int snapshot_read(void *store, const sbckpt_info *info)
         sbckpt_volume_read(volume, 0, start, sb_min(sizeof(start), sbckpt_volume_size(volume)),
                            &error);
     }
+    SB_AUTO_TRAIL sb_trail trail = {0};
+    sb_trail_find(snapshot, &(uint64_t){0}, &trail, &error);
     sbckpt_snapshot_close(snapshot);
     return 0;
 }
@@ -43,6 +47,22 @@ static int series_read(void *store, const sbckpt_series_info *series)
     sbckpt_error error;
     sbckpt_series_list(store, series->name, 0, snapshot_read, store, &error);
     return 0;
+}
+
+static int lease_parse(void *store, const sb_pair *pair)
+{
+    SB_AUTO_MESSAGE Pb__Lease *lease = NULL;
+    if (sb_value_open(store, SB_LEASES_TABLE, pair, &pb__lease__descriptor, &lease, NULL) == 0)
+        sb_holder_from_message(lease->holder);
+    return 1;
+}
+
+/* A collector would wait for whoever holds a lease. */
+static void garbage_weigh(sbckpt_store *store)
+{
+    sbckpt_error error;
+    if (sb_table_scan(store, SB_LEASES_TABLE, "", "", 0, lease_parse, store, &error) == 0)
+        sbckpt_store_gc(store, &SBCKPT_INIT(sbckpt_gc_options, .dry_run = true), &error);
 }
 
 /* A series that has a writer is left alone, since waiting that out takes time. */
@@ -64,6 +84,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
     if (store_load((sb_bytes){data, length}, &store, &error) != 0)
         return 0;
     sbckpt_store_list(store, series_read, store, &error);
+    sbckpt_store_verify(store, NULL, &SBCKPT_INIT(sbckpt_verify_options, .deep = true), &error);
+    sbckpt_store_measure(store, NULL, NULL, &error);
+    garbage_weigh(store);
     journal_fold(store);
     sbckpt_store_close(store);
     return 0;
@@ -100,7 +123,15 @@ static int seeds_make(sbckpt_store *store, sbckpt_error *error)
     store_seed(store);
     for (page[0] = 1; page[0] <= 2; page[0]++)
         SB_TRY(page_commit(writer, SBCKPT_START_PREVIOUS, page, NULL, error));
+    SB_AUTO_SNAPSHOT sbckpt_snapshot *snapshot = NULL;
+    SB_TRY(sbckpt_snapshot_open(store, SERIES "@3", &snapshot, error));
+    SB_TRY(sb_trail_save(snapshot, SB_VERSION_ANY, &(sb_trail){(sb_step[]){{1, 5}, {9, 7}}, 2},
+                         error));
+    SB_AUTO_DAMAGE sb_damage damage = {0};
+    sb_refset_add(&damage.records, sb_ref_at(snapshot->root.manifest, 999));
+    SB_TRY(sb_damage_record(store, &damage, &(sb_refset){0}, error));
     store_seed(store);
+    sbckpt_snapshot_close(SB_STEAL(snapshot));
 
     const sb_journal_extent zeros[] = {{0, 1}, {5, 290}};
     SB_TRY(sb_journal_append(writer, VOLUME, VOLUME_BYTES, zeros, 2, error));

@@ -76,7 +76,8 @@ const char *cli_text(const cli *c, const char *option); /* or NULL */
 bool cli_flag(const cli *c, const char *option);
 int cli_number(cli *c, const char *option, uint64_t min, uint64_t max, uint64_t *number);
 int cli_duration(cli *c, const char *option, uint64_t *ns); /* refuses 0 */
-int cli_size(cli *c, const char *option, uint64_t *bytes);  /* likewise */
+int cli_codec(cli *c, sbckpt_codec *codec);
+int cli_size(cli *c, const char *option, uint64_t *bytes); /* likewise */
 
 /* help.c: of one command or, given NULL, of all. */
 void cli_help(const cli_command *command);

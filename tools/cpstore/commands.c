@@ -15,6 +15,7 @@ extern const cli_command command_init;
 extern const cli_command command_doctor;
 extern const cli_command command_import;
 extern const cli_command command_export;
+extern const cli_command command_copy;
 extern const cli_command command_clone;
 extern const cli_command command_commit;
 extern const cli_command command_tag;
@@ -23,6 +24,7 @@ extern const cli_command command_ls;
 extern const cli_command command_info;
 extern const cli_command command_resolve;
 extern const cli_command command_stats;
+extern const cli_command command_du;
 extern const cli_command command_restore;
 extern const cli_command command_wait;
 extern const cli_command command_watch;
@@ -31,14 +33,14 @@ extern const cli_command command_agent;
 extern const cli_command command_rm;
 extern const cli_command command_prune;
 extern const cli_command command_gc;
+extern const cli_command command_verify;
 
 /* In the order of --help. */
 const cli_command *const cli_commands[] = {
-    &command_init,     &command_doctor,  &command_import,
-    &command_export,   &command_clone,   &command_commit,
-    &command_tag,      &command_diff,    &command_ls,
-    &command_info,     &command_resolve, &command_stats,
-    &command_restore,  &command_wait,    &command_watch,
-    &command_prefetch, &command_agent,   &command_rm,
-    &command_prune,    &command_gc,      NULL,
+    &command_init,  &command_doctor,   &command_import,  &command_export,
+    &command_copy,  &command_clone,    &command_commit,  &command_tag,
+    &command_diff,  &command_ls,       &command_info,    &command_resolve,
+    &command_stats, &command_du,       &command_restore, &command_wait,
+    &command_watch, &command_prefetch, &command_agent,   &command_rm,
+    &command_prune, &command_gc,       &command_verify,  NULL,
 };

@@ -133,11 +133,7 @@ static int writer_open(import_job *job, const char *series)
 {
     cli *c = job->cli;
     sbckpt_writer_options options = SBCKPT_INIT(sbckpt_writer_options, .no_deltas = true);
-    const char *codec = cli_text(c, "codec");
-    if (codec && strcmp(codec, "zstd") == 0)
-        options.codec = SBCKPT_CODEC_ZSTD;
-    else if (codec && strcmp(codec, "lz4") != 0)
-        return cli_fail(c, -EINVAL, "--codec: \"%s\" is neither lz4 nor zstd", codec);
+    CLI_TRY(cli_codec(c, &options.codec));
     CLI_TRY(cli_store_open(c));
     return sbckpt_writer_open(c->store, series, &options, &job->writer, &c->error);
 }

@@ -200,3 +200,13 @@ int cli_size(cli *c, const char *option, uint64_t *bytes)
 {
     return quantity_parse(c, option, sbckpt_size_parse, bytes);
 }
+
+int cli_codec(cli *c, sbckpt_codec *codec)
+{
+    const char *name = cli_text(c, "codec");
+    if (name && strcmp(name, "zstd") != 0 && strcmp(name, "lz4") != 0)
+        return cli_fail(c, -EINVAL, "--codec: \"%s\" is neither lz4 nor zstd", name);
+    if (name)
+        *codec = strcmp(name, "zstd") == 0 ? SBCKPT_CODEC_ZSTD : SBCKPT_CODEC_LZ4;
+    return 0;
+}

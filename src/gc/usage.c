@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* What each series takes: marks them one by one, and weighs what only one of them marks. */
+#include "backend/health.h"
+#include "catalog/list.h"
+#include "catalog/manifest.h"
+#include "gc/compact.h"
+
+#define MANIFESTS_AT_ONCE 1024
+#define STATS_AT_ONCE 256
+#define ATTEMPTS 8
+
+typedef struct tenant {
+    sb_series series;
+    sbckpt_usage usage;
+    sb_marks marks;
+} tenant;
+
+typedef struct census {
+    sbckpt_store *store;
+    sbckpt_error *error;
+    tenant *tenants;
+    size_t count, capacity;
+    sb_marks all, shared;
+
+    tenant *current;
+    sb_ref manifests[MANIFESTS_AT_ONCE];
+    size_t manifest_count;
+    sb_pack_name names[STATS_AT_ONCE];
+    size_t name_count;
+    sbckpt_usage total;
+} census;
+
+static void census_free(census *job)
+{
+    for (size_t i = 0; i < job->count; i++)
+        sb_marks_free(&job->tenants[i].marks);
+    free(job->tenants);
+    sb_marks_free(&job->all);
+    sb_marks_free(&job->shared);
+}
+
+static int series_add(void *opaque, const sb_series *series)
+{
+    census *job = opaque;
+    if (!sb_series_has_begun(series))
+        return 0;
+    if (!SB_ARRAY_GROW(job->tenants, job->capacity, job->count))
+        return sb_fail_memory(job->error);
+    job->tenants[job->count++] = (tenant){*series};
+    return 0;
+}
+
+/* Stops at what JSON can hold: 2048 volumes of the largest size get there. */
+static void logical_add(sbckpt_usage *usage, uint64_t bytes)
+{
+    usage->logical_bytes = sb_min(usage->logical_bytes + bytes, INT64_MAX);
+}
+
+/* Marking has checked it. */
+static int sizes_add(void *usage, size_t index, const sb_record *record, sbckpt_error *error)
+{
+    (void)index;
+    SB_AUTO_MANIFEST sb_manifest manifest = {0};
+    SB_TRY(sb_manifest_parse(record->data, &manifest, error));
+    for (size_t i = 0; i < manifest.count; i++)
+        logical_add(usage, manifest.volumes[i].tree.size_bytes);
+    return 0;
+}
+
+static int manifests_flush(census *job)
+{
+    sb_shelf *shelf = &job->store->shelf;
+    size_t count = job->manifest_count;
+    job->manifest_count = 0;
+    SB_TRY(sb_mark_manifests(shelf, &job->current->marks, job->manifests, count, job->error));
+    return sb_shelf_fetch(shelf, job->manifests, count, sizes_add, &job->current->usage,
+                          job->error);
+}
+
+static int entry_add(void *opaque, const sb_entry *entry)
+{
+    census *job = opaque;
+    job->current->usage.snapshot_count++;
+    job->manifests[job->manifest_count++] = entry->manifest;
+    return job->manifest_count == MANIFESTS_AT_ONCE ? manifests_flush(job) : 0;
+}
+
+static int tenant_try_mark(census *job, tenant *one)
+{
+    sb_shelf *shelf = &job->store->shelf;
+    sb_marks_free(&one->marks);
+    one->usage = (sbckpt_usage){one->series.name};
+    job->current = one;
+    job->manifest_count = 0;
+    SB_TRY(sb_entries_scan(job->store, &one->series, 0, 0, entry_add, job, job->error));
+    SB_TRY(manifests_flush(job));
+    SB_TRY(sb_mark_manifests(shelf, &one->marks, &one->series.draft, 1, job->error));
+    return sb_mark_bases(shelf, &one->marks, job->error);
+}
+
+/* With no lease, what was removed and collected meanwhile looks like damage. */
+static int tenant_mark(census *job, tenant *one)
+{
+    for (unsigned attempt = 1;; attempt++) {
+        sb_series before = one->series;
+        int result = tenant_try_mark(job, one);
+        if (result != -EBADMSG)
+            return result;
+        SB_TRY(sb_series_reload(job->store, &one->series, job->error));
+        if (one->series.id == before.id && one->series.removals == before.removals &&
+            sb_ref_equal(one->series.draft, before.draft)) {
+            sb_error_suffix(job->error, "; \"cpstore verify %s\" lists what is affected",
+                            before.name);
+            return result;
+        }
+        if (attempt == ATTEMPTS)
+            return sb_fail(job->error, -EAGAIN, "%s is pruned faster than it can be measured",
+                           before.name);
+    }
+}
+
+/* Adds the records of `from` to `into`; given a `filter`, those that it has. */
+static int records_add(sb_marks *into, const sb_marks *from, const sb_marks *filter,
+                       sbckpt_error *error)
+{
+    for (size_t i = 0; i < from->records.bucket_count; i++) {
+        const sb_slots *slots = &from->records.buckets[i];
+        for (uint32_t slot = 0; slot < slots->word_count * 64; slot++) {
+            sb_ref ref = sb_ref_at(slots->pack, slot);
+            if (sb_slots_has(slots, slot) && (!filter || sb_marks_has(filter, ref)) &&
+                sb_refset_add(&into->records, ref) < 0)
+                return sb_fail_memory(error);
+        }
+    }
+    return 0;
+}
+
+static int weight_add(void *bytes, const sb_pack_weight *weight, sbckpt_error *error)
+{
+    (void)error;
+    *(uint64_t *)bytes += weight->size_bytes - sb_min(weight->dead_bytes, weight->size_bytes);
+    return 0;
+}
+
+static int marks_weigh(census *job, const sb_marks *marks, uint64_t *bytes)
+{
+    SB_AUTO_FREE sb_ref *packs = sb_refset_packs(&marks->records);
+    if (!packs)
+        return sb_fail_memory(job->error);
+    return sb_packs_weigh(&job->store->shelf, packs, marks->records.pack_count, marks, weight_add,
+                          bytes, job->error);
+}
+
+static int usage_weigh(census *job, const sb_marks *marks, sbckpt_usage *usage)
+{
+    SB_AUTO_MARKS sb_marks shared = {0};
+    uint64_t bytes = 0;
+    SB_TRY(records_add(&shared, marks, &job->shared, job->error));
+    SB_TRY(marks_weigh(job, &shared, &usage->shared_bytes));
+    SB_TRY(marks_weigh(job, marks, &bytes));
+    usage->stored_bytes = sb_max(bytes, usage->shared_bytes);
+    usage->unique_bytes = usage->stored_bytes - usage->shared_bytes;
+    return 0;
+}
+
+static int packs_stat(census *job)
+{
+    sb_backend *backend = job->store->backend;
+    sb_read reads[STATS_AT_ONCE];
+    for (size_t i = 0; i < job->name_count; i++)
+        reads[i] = (sb_read){SB_AREA_DATA, job->names[i].text};
+    SB_TRY(backend->ops->blob_read(backend, reads, job->name_count, job->error));
+    for (; job->name_count > 0; job->name_count--)
+        job->total.stored_bytes += reads[job->name_count - 1].size;
+    return 0;
+}
+
+static int pack_add(void *opaque, const char *name)
+{
+    census *job = opaque;
+    sb_ref pack;
+    if (sb_pack_name_parse(name, &pack))
+        job->names[job->name_count++] = sb_pack_name_of(pack);
+    return job->name_count == STATS_AT_ONCE ? packs_stat(job) : 0;
+}
+
+static int total_weigh(census *job)
+{
+    sb_backend *backend = job->store->backend;
+    SB_TRY(usage_weigh(job, &job->all, &job->total));
+    job->total.stored_bytes = 0;
+    SB_TRY(
+        backend->ops->blob_list(backend, SB_AREA_DATA, SB_PACK_PREFIX, pack_add, job, job->error));
+    return packs_stat(job);
+}
+
+static int name_order(const void *a, const void *b)
+{
+    return strcmp(((const tenant *)a)->series.name, ((const tenant *)b)->series.name);
+}
+
+int sbckpt_store_measure(sbckpt_store *store, sbckpt_usage_fn *on_usage, void *opaque,
+                         sbckpt_error *error)
+{
+    SB_CLEANUP(census_free) census job = {store, error};
+    SB_TRY(sb_series_scan(store, series_add, &job, error));
+    if (job.count > 0)
+        qsort(job.tenants, job.count, sizeof(tenant), name_order);
+    for (size_t i = 0; i < job.count; i++) {
+        SB_TRY(tenant_mark(&job, &job.tenants[i]));
+        SB_TRY(records_add(&job.shared, &job.tenants[i].marks, &job.all, error));
+        SB_TRY(records_add(&job.all, &job.tenants[i].marks, NULL, error));
+    }
+    for (size_t i = 0; i < job.count; i++) {
+        tenant *one = &job.tenants[i];
+        SB_TRY(usage_weigh(&job, &one->marks, &one->usage));
+        job.total.snapshot_count += one->usage.snapshot_count;
+        logical_add(&job.total, one->usage.logical_bytes);
+        if (on_usage && one->series.id != 0)
+            SB_TRY(on_usage(opaque, &one->usage));
+    }
+    SB_TRY(total_weigh(&job));
+    return on_usage ? on_usage(opaque, &job.total) : 0;
+}
+
+/* An erasure-coded pool is taken to need its min_size, which is never less than its K. */
+int sbckpt_store_get_redundancy(sbckpt_store *store, unsigned *losses, sbckpt_error *error)
+{
+    *losses = UINT32_MAX;
+    for (sb_area area = SB_AREA_CATALOG; area <= SB_AREA_DATA; area++) {
+        sb_protection pool;
+        SB_TRY(sb_backend_get_protection(store->backend, area, &pool, error));
+        *losses =
+            (unsigned)sb_min(*losses, pool.size - (pool.is_erasure_coded ? pool.min_size : 1));
+    }
+    return 0;
+}
