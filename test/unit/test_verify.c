@@ -180,15 +180,18 @@ static void *verify_run(void *opaque)
     return NULL;
 }
 
-/* The series goes, with its pack, at each of verify's first reads in turn. Real damage remains. */
+/* The series goes, with its pack, at each of verify's reads in turn. Real damage remains. */
 static void what_is_removed_meanwhile_is_no_damage(void **state)
 {
-    for (uint64_t nth = 1; nth <= 12; nth++) {
+    for (uint64_t nth = 1, reads = 1; nth <= reads; nth++) {
         sbckpt_store *store = store_fill(*state);
         sb_ref gone = ref_of_page(store, "b@1", 0), lost = ref_of_page(store, "a@4", 0);
         pack_remove(store, lost);
         background job = {store_reopen(store)};
         faults *f = faults_attach(job.store->backend);
+        verify(job.store, NULL, true);
+        fault_counts counts = faults_counts(f);
+        reads = counts.operations - counts.table_reads - counts.table_updates;
         faults_set(f, &(fault_rule){FAULT_BLOB_READ, .nth = nth, .action = FAULT_HOLD});
         pthread_t thread;
         assert_ok(sb_thread_start(&thread, "verify", verify_run, &job, &test_error));
