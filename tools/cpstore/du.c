@@ -69,7 +69,6 @@ static int run(cli *c)
 
 const cli_command command_du = {
     .name = "du",
-    .arguments = "",
     .summary = "Show the space that each series takes, and what the store survives",
     .description = "LOGICAL is the size of all volumes of all snapshots. UNIQUE is stored for one\n"
                    "series alone, and SHARED for several. The store's STORED also counts what gc\n"
