@@ -11,6 +11,7 @@ typedef struct want {
     sb_ref ref;
     size_t index;
     const sb_directory *directory;
+    const struct want *lacking; /* of a piece's first: one that its last sound frame did not have */
 } want;
 
 typedef struct fetch {
@@ -29,14 +30,25 @@ static sb_memo_key frame_key(const fetch *job, const sb_piece *piece)
     return (sb_memo_key){piece->pack, job->wants[piece->first].directory->generation};
 }
 
+/*
+ * A frame's checksum does not cover the generation, so one from before a
+ * compaction can pass for one from after it. Its records are right, but it may
+ * have others than the directory says.
+ */
+static const want *frame_lacks(const fetch *job, const sb_frame *frame, const sb_piece *piece)
+{
+    for (size_t i = piece->first; i < piece->first + piece->count; i++)
+        if (!sb_frame_find(frame, job->wants[i].ref.slot))
+            return &job->wants[i];
+    return NULL;
+}
+
 static int frame_deliver(fetch *job, const sb_frame *frame, const sb_piece *piece,
                          sbckpt_error *error)
 {
     for (size_t i = piece->first; i < piece->first + piece->count; i++) {
         const want *next = &job->wants[i];
         const sb_record *record = sb_frame_find(frame, next->ref.slot);
-        if (!record)
-            return sb_shelf_damage(job->shelf, next->ref, "it lacks a record", error);
         job->verdict = job->on_record(job->opaque, next->index, record, error);
         if (job->verdict != 0)
             return -ECANCELED;
@@ -55,7 +67,9 @@ static int frame_accept(void *opaque, const sb_piece *piece, sb_bytes data, sbck
     SB_AUTO_ITEM sb_frame *frame = sb_item_new(sizeof(*frame), frame_clear);
     int code = frame ? sb_frame_parse((sb_identity){job->shelf->store_id, piece->pack}, data, frame)
                      : -ENOMEM;
-    if (code != 0)
+    want *first = &job->wants[piece->first];
+    first->lacking = code == 0 ? frame_lacks(job, frame, piece) : NULL;
+    if (code != 0 || first->lacking)
         return code == -ENOMEM ? sb_fail_memory(error) : SB_REJECT;
     sb_memo_put(job->shelf->frames, frame_key(job, piece), frame,
                 frame->raw.capacity + frame->count * sizeof(sb_record));
@@ -82,6 +96,16 @@ static int piece_find(const fetch *job, size_t first, size_t end, sb_piece *piec
     return 0;
 }
 
+/* A frame that the store has given in vain is damage, unless its pack has been rewritten. */
+static int piece_recheck(const fetch *job, const sb_piece *piece, sbckpt_error *error)
+{
+    const want *first = &job->wants[piece->first];
+    int result = sb_shelf_recheck(job->shelf, piece->pack, first->directory, "a frame", error);
+    if (result == -EBADMSG && first->lacking)
+        return sb_shelf_damage(job->shelf, first->lacking->ref, "it lacks a record", error);
+    return result;
+}
+
 static int frames_fetch(fetch *job, size_t first, size_t end, sbckpt_error *error)
 {
     SB_AUTO_PIECES sb_pieces pieces = {0};
@@ -89,8 +113,8 @@ static int frames_fetch(fetch *job, size_t first, size_t end, sbckpt_error *erro
         SB_TRY(piece_find(job, first, end, &piece, error));
         SB_AUTO_ITEM const sb_frame *known =
             sb_memo_get(job->shelf->frames, frame_key(job, &piece));
-        SB_TRY(known ? frame_deliver(job, known, &piece, error)
-                     : sb_pieces_add(&pieces, piece, error));
+        SB_TRY(known && !frame_lacks(job, known, &piece) ? frame_deliver(job, known, &piece, error)
+                                                         : sb_pieces_add(&pieces, piece, error));
     }
     SB_TRY(sb_pieces_read(job->shelf, &pieces, frame_accept, job, error));
 
@@ -100,8 +124,7 @@ static int frames_fetch(fetch *job, size_t first, size_t end, sbckpt_error *erro
         if (piece->state != SB_PIECE_REJECTED)
             continue;
         if (!sb_ref_same_pack(piece->pack, rechecked))
-            SB_TRY(sb_shelf_recheck(job->shelf, piece->pack, job->wants[piece->first].directory,
-                                    "a frame", error));
+            SB_TRY(piece_recheck(job, piece, error));
         rechecked = piece->pack;
         SB_TRY(wants_fetch(job, piece->first, piece->first + piece->count, error));
     }

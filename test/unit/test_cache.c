@@ -5,8 +5,8 @@
 #include <glob.h>
 #include <sys/stat.h>
 
+#include "support/collect.h"
 #include "support/faults.h"
-#include "support/stores.h"
 #include "support/tsan_ceph.h"
 #include "util/file.h"
 
@@ -193,6 +193,57 @@ static void a_folder_that_others_can_write_is_not_used(void **state)
     assert_int_equal(files_visit(NULL), 0);
 }
 
+static void file_evict(int fd, off_t size)
+{
+    (void)size;
+    assert_int_equal(ftruncate(fd, 0), 0);
+}
+
+static void assert_page(sbckpt_snapshot *snapshot, uint64_t page)
+{
+    uint8_t found[SB_PAGE];
+    assert_ok(sbckpt_volume_read(sbckpt_snapshot_volume_at(snapshot, 0), page * SB_PAGE, found,
+                                 SB_PAGE, &test_error));
+    assert_memory_equal(found, the.data + page * SB_PAGE, SB_PAGE);
+}
+
+/* Compaction moves page 16 into a first frame of the old one's place, length and checksum seed. */
+static void a_frame_from_before_compaction_is_a_miss(void **state)
+{
+    (void)state;
+    sbckpt_writer *writer;
+    assert_ok(sbckpt_writer_open(the.store, "c", &SBCKPT_INIT(sbckpt_writer_options, .workers = 1),
+                                 &writer, &test_error));
+    sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_EMPTY, SIZE);
+    assert_ok(sbckpt_commit_write(commit, 0, 0, the.data, SIZE, &test_error));
+    commit_finish(commit, "c@1");
+    commit = commit_begin(writer, SBCKPT_START_PREVIOUS, SIZE);
+    assert_ok(sbckpt_commit_zero(commit, 0, 5 * SB_PAGE, SB_PAGE, &test_error));
+    assert_ok(sbckpt_commit_zero(commit, 0, 20 * SB_PAGE, SB_PAGE, &test_error));
+    commit_finish(commit, "c@2");
+    sbckpt_writer_close(writer);
+
+    /* This one remembers the directory, so it caches the frame without it. */
+    sbckpt_snapshot *snapshot;
+    sbckpt_store *early = reader_open().store, *late = reader_open().store;
+    assert_ok(sbckpt_snapshot_open(early, "c@2", &snapshot, &test_error));
+    assert_page(snapshot, 100);
+    files_visit(file_evict);
+    assert_page(snapshot, 0);
+    sbckpt_snapshot_close(snapshot);
+
+    collected done;
+    must_remove(the.store, "c@1");
+    assert_ok(gc_try(the.store, (sbckpt_gc_options){.thorough = true}, &done));
+    assert_true(done.report.compacted_packs > 0);
+    assert_ok(sbckpt_snapshot_open(late, "c@2", &snapshot, &test_error));
+    assert_page(snapshot, 0);
+    assert_page(snapshot, 16);
+    sbckpt_snapshot_close(snapshot);
+    sbckpt_store_close(early);
+    sbckpt_store_close(late);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -202,6 +253,7 @@ int main(void)
         cmocka_unit_test_setup(a_suspended_reader_holds_nobody_up_for_long, cache_renew),
         cmocka_unit_test_setup(the_cache_keeps_within_its_size, cache_renew),
         cmocka_unit_test_setup(a_folder_that_others_can_write_is_not_used, cache_renew),
+        cmocka_unit_test_setup(a_frame_from_before_compaction_is_a_miss, cache_renew),
     };
     return cmocka_run_group_tests(tests, fixture_make, fixture_free);
 }
