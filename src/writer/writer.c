@@ -52,13 +52,16 @@ static int pipeline_start(sbckpt_writer *writer, sbckpt_error *error)
 
 static int base_set(sbckpt_writer *writer, sbckpt_snapshot *parent, sbckpt_error *error)
 {
+    /* First, so that a lease that lapses at any time from here on is retaken with the parent. */
+    pthread_mutex_lock(&writer->cover.lock);
+    writer->cover.base = parent->root;
+    pthread_mutex_unlock(&writer->cover.lock);
+
     SB_TRY(sb_cover_adopt(writer, parent, NULL, error));
     for (size_t i = 0; i < parent->manifest.count; i++)
         SB_TRY(sb_manifest_add(&writer->base, parent->volumes[i].name, parent->volumes[i].tree,
                                error));
     stpcpy(writer->base_id, parent->root.id);
-    SB_LOCKED(&writer->cover.lock);
-    writer->cover.base = parent->root;
     return 0;
 }
 
