@@ -6,6 +6,7 @@
 #ifndef SBCKPT_PRODUCER_LIFE_H
 #define SBCKPT_PRODUCER_LIFE_H
 
+#include "qapi/qapi-types-sbckpt-objects.h"
 #include "qemu/notify.h"
 #include "sbckpt/stores.h"
 
