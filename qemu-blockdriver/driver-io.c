@@ -78,6 +78,22 @@ static int coroutine_fn disk_extend(BDRVSbckptState *s, int64_t length)
                                              &request, &request.error));
 }
 
+/*
+ * QEMU would emulate FUA with flushes that run one at a time.  The library's
+ * share one trip to the store.
+ */
+static int coroutine_fn write_finish(BlockDriverState *bs, Request *request,
+                                     int submitted, BdrvRequestFlags flags)
+{
+    int ret = request_finish(bs->opaque, request, submitted);
+
+    if (ret < 0 || !(flags & BDRV_REQ_FUA) ||
+        (bs->open_flags & BDRV_O_NO_FLUSH)) {
+        return ret;
+    }
+    return sbckpt_co_flush(bs);
+}
+
 int64_t coroutine_fn sbckpt_co_getlength(BlockDriverState *bs)
 {
     return disk_length(bs->opaque);
@@ -125,10 +141,9 @@ int coroutine_fn sbckpt_co_pwritev(BlockDriverState *bs, int64_t offset,
             return ret;
         }
     }
-    return request_finish(s, &request,
-                          sbckpt_disk_write(s->disk, offset, qiov->iov,
-                                            qiov->niov, request_done, &request,
-                                            &request.error));
+    ret = sbckpt_disk_write(s->disk, offset, qiov->iov, qiov->niov,
+                            request_done, &request, &request.error);
+    return write_finish(bs, &request, ret, flags);
 }
 
 int coroutine_fn sbckpt_co_pwrite_zeroes(BlockDriverState *bs, int64_t offset,
@@ -144,9 +159,9 @@ int coroutine_fn sbckpt_co_pwrite_zeroes(BlockDriverState *bs, int64_t offset,
             return ret;
         }
     }
-    return request_finish(s, &request,
-                          sbckpt_disk_zero(s->disk, offset, bytes, request_done,
-                                           &request, &request.error));
+    ret = sbckpt_disk_zero(s->disk, offset, bytes, request_done, &request,
+                           &request.error);
+    return write_finish(bs, &request, ret, flags);
 }
 
 int coroutine_fn sbckpt_co_pdiscard(BlockDriverState *bs, int64_t offset,
