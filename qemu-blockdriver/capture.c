@@ -95,7 +95,8 @@ static bool checkpoint_prepare(sbckpt_parts *parts, Error **errp)
 {
     g_autoptr(GBytes) machine = sbckpt_machine_describe(errp);
 
-    return machine && add_files(parts, errp) && sbckpt_log_start(errp);
+    return machine && add_files(parts, errp) &&
+           sbckpt_log_check_devices(errp) && sbckpt_log_start(errp);
 }
 
 typedef struct Beginning {

@@ -36,6 +36,24 @@ static void machine_reset(void *opaque)
     }
 }
 
+static int device_check(Object *obj, void *errp)
+{
+    const char *type = object_get_typename(obj);
+
+    if (!strcmp(type, "vmware-svga") || !strcmp(type, "acpi-erst")) {
+        error_setg(errp, "device %s writes to its memory without logging it, "
+                   "so checkpoints would miss that; use another device", type);
+        return -1;
+    }
+    return 0;
+}
+
+bool sbckpt_log_check_devices(Error **errp)
+{
+    return !object_child_foreach_recursive(qdev_get_machine(), device_check,
+                                           errp);
+}
+
 bool sbckpt_log_start(Error **errp)
 {
     if (is_started) {

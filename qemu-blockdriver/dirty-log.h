@@ -11,6 +11,9 @@
 bool sbckpt_log_start(Error **errp);
 void sbckpt_log_stop(void);
 
+/* Fails, naming it, if a device writes to RAM without logging it. */
+bool sbckpt_log_check_devices(Error **errp);
+
 void sbckpt_log_sync(bool paused);
 void sbckpt_log_read(RAMBlock *block, uint64_t first_page, uint64_t count,
                      uint64_t *bits, bool paused);

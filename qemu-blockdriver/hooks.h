@@ -27,6 +27,9 @@ bool sbckpt_allows(const char *command, Error **errp);
 void sbckpt_ram_will_discard(RAMBlock *block, uint64_t offset, size_t length);
 void sbckpt_ram_discarded(RAMBlock *block, uint64_t offset, size_t length);
 
+/* Logs a write through a mapping that stays.  @host may be NULL. */
+void sbckpt_ram_written(void *host, size_t length);
+
 /* Makes a buffer in guest RAM fit for a system call.  From any thread. */
 void sbckpt_ram_map(void *host, size_t length);
 
@@ -35,5 +38,8 @@ void sbckpt_ram_map_all(void);
 
 /* Takes the status that QEMU would exit with, and returns the one it must. */
 int sbckpt_finish(int status);
+
+/* The one call in the other direction, which the series defines. */
+bool qemu_suspend_requested_get(void);
 
 #endif

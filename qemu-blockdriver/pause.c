@@ -6,6 +6,7 @@
 #include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "sbckpt/drives.h"
+#include "sbckpt/hooks.h"
 #include "sbckpt/main-thread.h"
 #include "sbckpt/pause.h"
 #include "sbckpt/ram.h"
@@ -102,13 +103,13 @@ static bool requests_run_out(int64_t deadline_ns)
 }
 
 /*
- * A reset or power-off that the main loop has yet to carry out is in no
+ * A reset, sleep or power-off that the main loop has yet to carry out is in no
  * device's state.  A main loop that waits for this pause never would, though.
  */
 static bool machine_is_between_states(void)
 {
     return !sbckpt_main_is_waiting() &&
-           (qemu_reset_requested_get() ||
+           (qemu_reset_requested_get() || qemu_suspend_requested_get() ||
             shutdown_caused_by_guest(qemu_shutdown_requested_get()));
 }
 

@@ -70,7 +70,8 @@ static int producer_open(SbckptProducer *producer, sbckpt_error *error)
         return error->code;
     }
     /* Boot files are read now, before they change or -daemonize moves away. */
-    if (!sbckpt_capture_check(producer, &err) || !sbckpt_machine_files(&err)) {
+    if (!sbckpt_capture_check(producer, &err) ||
+        !sbckpt_log_check_devices(&err) || !sbckpt_machine_files(&err)) {
         return sbckpt_error_take(error, -ENOEXEC, err);
     }
 
@@ -248,8 +249,11 @@ int sbckpt_finish(int status)
 {
     int ret = current ? producer_close(current) : 0;
 
+    status = status ?: sbckpt_exit_status(ret);
     if (!sbckpt_drives_are_durable()) {
         sbckpt_stores_set_timeout(EXIT_TIMEOUT_NS);
+        sbckpt_ram_exit_if_stuck(EXIT_TIMEOUT_NS / 2, status);
     }
-    return status ?: sbckpt_exit_status(ret);
+    sbckpt_pager_save_hints(sbckpt_ram_pager_peek());
+    return status;
 }

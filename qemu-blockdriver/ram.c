@@ -3,11 +3,14 @@
 #include "exec/memory.h"
 #include "exec/ram_addr.h"
 #include "qapi/error.h"
-#include "qemu/error-report.h"
+#include "qemu/thread.h"
+#include "qemu/timer.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/ram.h"
 #include "system/system.h"
 #include "system/tcg.h"
+
+#define WATCH_US 10000
 
 static void *pager;     /* an sbckpt_pager; QEMU's atomics need a whole type */
 static bool kernel_uses_ram;
@@ -65,6 +68,37 @@ static sbckpt_pager_status pager_status(void)
 bool sbckpt_ram_is_partial(void)
 {
     return pager_status().absent_pages > 0;
+}
+
+typedef struct Watch {
+    int64_t patience_ns;
+    int status;
+} Watch;
+
+static void *watch_run(void *opaque)
+{
+    Watch *watch = opaque;
+    int64_t free_ns = get_clock();
+
+    while (get_clock() - free_ns < watch->patience_ns) {
+        g_usleep(WATCH_US);
+        if (!sbckpt_pager_is_waiting(pager)) {
+            free_ns = get_clock();
+        }
+    }
+    _exit(watch->status);
+}
+
+void sbckpt_ram_exit_if_stuck(int64_t patience_ns, int status)
+{
+    static Watch watch;
+    QemuThread thread;
+
+    if (sbckpt_ram_is_partial()) {
+        watch = (Watch) { patience_ns, status };
+        qemu_thread_create(&thread, "sbckpt-exit", watch_run, &watch,
+                           QEMU_THREAD_DETACHED);
+    }
 }
 
 GPtrArray *sbckpt_ram_blocks(void)
@@ -162,6 +196,16 @@ void sbckpt_ram_discarded(RAMBlock *block, uint64_t offset, size_t length)
 {
     sbckpt_pager_discard_end(sbckpt_ram_pager_peek(), block->host + offset,
                              length);
+}
+
+void sbckpt_ram_written(void *host, size_t length)
+{
+    ram_addr_t offset;
+    MemoryRegion *mr = host ? memory_region_from_host(host, &offset) : NULL;
+
+    if (mr) {
+        memory_region_set_dirty(mr, offset, length);
+    }
 }
 
 void sbckpt_ram_map(void *host, size_t length)

@@ -27,4 +27,10 @@ int sbckpt_ram_restore(sbckpt_snapshot *checkpoint, sbckpt_load load,
 /* Whether touching RAM could still mean a wait for the store. */
 bool sbckpt_ram_is_partial(void);
 
+/*
+ * From now on, a fault that waits for the store for @patience_ns ends the
+ * process with @status.  QEMU cannot shut down while a thread is in one.
+ */
+void sbckpt_ram_exit_if_stuck(int64_t patience_ns, int status);
+
 #endif

@@ -75,7 +75,8 @@ static sbckpt_store *store_connect(const char *location,
         SBCKPT_INIT(sbckpt_store_options,
                     .user = options->user,
                     .config_path = options->conf,
-                    .on_warning = report_warning);
+                    .on_warning = report_warning,
+                    .use_cache = true);
     g_autofree char *key = NULL;
     sbckpt_store *store;
     Error *err = NULL;
