@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""One snapshot's cost in a small and a huge series, and how gc and verify grow."""
+
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+from statistics import median
+
+from devkit import paths
+from devkit.bench.context import Bench
+from devkit.bench.table import Cell, Table
+from devkit.harness.node import Node
+from devkit.process import DevkitError, say
+
+_HELPER = paths.CMAKE_BUILD / "scale_helper"
+_FILL_TIMEOUT_S = 1800
+
+
+def _measure(node: Node, *arguments: str) -> tuple[float, float, float]:
+    """Seconds to cpstore's first output and to its end, and its peak memory in MiB."""
+    start = time.perf_counter()
+    argv = [str(paths.CPSTORE), *arguments]
+    with subprocess.Popen(argv, env=node.env, stdout=subprocess.PIPE) as child:
+        assert child.stdout
+        child.stdout.read(1)
+        first = time.perf_counter() - start
+        while child.stdout.read(1 << 16):
+            pass
+        _, status, usage = os.wait4(child.pid, 0)
+    if status != 0:
+        raise DevkitError(f"cpstore {' '.join(arguments)} failed")
+    return first, time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def _row(name: str, figures: dict[int, float]) -> dict[str, Cell]:
+    small, large = figures.values()
+    columns = {f"{count:,} snapshots": figure for count, figure in figures.items()}
+    return {"": name, **columns, "Ratio": large / small}
+
+
+def _one_snapshot(nodes: dict[int, Node], rounds: int) -> Table:
+    table = Table(
+        "One snapshot",
+        "Medians, with the two stores taking turns. `info` is the whole command. The other two are "
+        "library calls with empty caches, and leave out connecting: opening and closing a random "
+        "snapshot; and opening a writer, committing one page and closing it.",
+    )
+    cases = ("cpstore info, ms", "Open, ms", "Commit, ms")
+    for _ in range(rounds):
+        for count, node in nodes.items():
+            lines = node.run(_HELPER, "time", "3").stdout.splitlines()
+            seconds = [[_measure(node, "info", f"s@{count // 2}")[1]]]
+            seconds += [[float(word) for word in line.split()] for line in lines]
+            for case, values in zip(cases, seconds, strict=True):
+                table.samples.setdefault(f"{case} {count}", []).extend(1000 * s for s in values)
+    table.rows = [_row(c, {n: median(table.samples[f"{c} {n}"]) for n in nodes}) for c in cases]
+    return table
+
+
+def _whole_store(nodes: dict[int, Node]) -> Table:
+    table = Table(
+        "The whole store",
+        "One run of each command, in this order. Memory is the peak resident size. Before `gc`, "
+        "`prune` keeps one snapshot in ten.",
+    )
+    for command in ("ls s", "verify", "verify --deep", "du", "prune s --keep-every 10", "gc"):
+        say(command)
+        runs = {count: _measure(node, *command.split()) for count, node in nodes.items()}
+        name = command.split(" s")[0]
+        if name == "ls":
+            table.rows.append(_row("ls, s to the first row", {n: r[0] for n, r in runs.items()}))
+        table.rows.append(_row(f"{name}, s", {n: r[1] for n, r in runs.items()}))
+        table.rows.append(_row(f"{name}, MiB", {n: r[2] for n, r in runs.items()}))
+    return table
+
+
+def run(bench: Bench) -> list[Table]:
+    small, medium, large = (10, 100, 1000) if bench.quick else (100, 10_000, 100_000)
+    with ExitStack() as stack:
+        nodes = {
+            n: stack.enter_context(bench.node(bench.new_store())) for n in (small, medium, large)
+        }
+        for count, node in nodes.items():
+            say(f"Making {count:,} snapshots")
+            node.env["SBCKPT_CACHE_SIZE"] = "0"
+            node.run(_HELPER, "fill", str(count), timeout_s=_FILL_TIMEOUT_S)
+        tables = []
+        if bench.wants("one snapshot"):
+            tables.append(
+                _one_snapshot({n: nodes[n] for n in (small, large)}, 2 if bench.quick else 11)
+            )
+        if bench.wants("whole store"):
+            tables.append(_whole_store({n: nodes[n] for n in (medium, large)}))
+        return tables
