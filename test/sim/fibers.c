@@ -125,12 +125,6 @@ static void wake(const void *awaited, size_t limit)
     }
 }
 
-static void fiber_retire(size_t place)
-{
-    spare_stacks[spare_count++] = fibers[place]->stack;
-    fibers[place] = fibers[--fiber_count];
-}
-
 static void fiber_main(void)
 {
     fiber *self = current;
@@ -140,7 +134,8 @@ static void fiber_main(void)
     size_t place = 0;
     while (fibers[place] != self)
         place++;
-    fiber_retire(place);
+    fibers[place] = fibers[--fiber_count];
+    spare_stacks[spare_count++] = self->stack;
     await(NULL, NEVER);
 }
 
@@ -190,12 +185,13 @@ void sim_suspend(uint64_t duration_ns)
     await(NULL, 0);
 }
 
+/* Its stacks are not used again: a watch may still point into one. */
 void sim_crash(void)
 {
     sim_trace("crashes");
     for (size_t i = fiber_count; i-- > 0;)
         if (fibers[i]->owner == current->owner)
-            fiber_retire(i);
+            fibers[i] = fibers[--fiber_count];
     current->owner->has_ended = true;
     await(NULL, NEVER);
 }
