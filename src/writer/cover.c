@@ -57,7 +57,7 @@ static int lease_recover(sbckpt_writer *writer, sbckpt_error *error)
     if (kept) {
         sb_lease_terms terms = base_terms(writer);
         SB_TRY(sb_lease_retake(cover->lease, &terms, error));
-        cover->adopted_count = 0;
+        cover->adopted_count = cover->learnt_count = 0;
         cover->lapses++;
         sb_error_set(&cause, -ESTALE,
                      "the writer of %s was silent for so long that gc ended its lease",
@@ -148,12 +148,20 @@ int sb_cover_change(sbckpt_writer *writer, sbckpt_commit *commit, sb_series_chan
     }
 }
 
+/* Its place among the adopted, or their count. */
+static size_t root_find(const sb_cover *cover, sb_ref manifest)
+{
+    size_t index = 0;
+    while (index < cover->adopted_count && !sb_ref_equal(cover->adopted[index].manifest, manifest))
+        index++;
+    return index;
+}
+
 static int root_adopt(sbckpt_writer *writer, sbckpt_snapshot *snapshot, sbckpt_error *error)
 {
     sb_cover *cover = &writer->cover;
-    for (size_t i = 0; i < cover->adopted_count; i++)
-        if (sb_ref_equal(cover->adopted[i].manifest, snapshot->root.manifest))
-            return 0;
+    if (root_find(cover, snapshot->root.manifest) < cover->adopted_count)
+        return 0;
     if (!SB_ARRAY_GROW(cover->adopted, cover->adopted_capacity, cover->adopted_count))
         return sb_fail_memory(error);
 
@@ -176,10 +184,17 @@ static int root_adopt(sbckpt_writer *writer, sbckpt_snapshot *snapshot, sbckpt_e
 int sb_cover_adopt(sbckpt_writer *writer, sbckpt_snapshot *snapshot, uint64_t *lapses,
                    sbckpt_error *error)
 {
-    SB_LOCKED(&writer->cover.lock);
+    sb_cover *cover = &writer->cover;
+    SB_LOCKED(&cover->lock);
     SB_TRY(root_adopt(writer, snapshot, error));
-    if (lapses)
-        *lapses = writer->cover.lapses;
+    if (!lapses)
+        return 0;
+    *lapses = cover->lapses;
+    size_t index = root_find(cover, snapshot->root.manifest);
+    if (index >= cover->learnt_count) {
+        cover->adopted[index] = cover->adopted[cover->learnt_count];
+        cover->adopted[cover->learnt_count++] = snapshot->root;
+    }
     return 0;
 }
 

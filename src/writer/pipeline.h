@@ -103,9 +103,10 @@ typedef struct sb_cover {
     sb_lease *lease;
     uint64_t confirmed_epoch, lapses;
     sb_root base;     /* the newest stable commit, or the parent, or a hole */
-    sb_root *adopted; /* snapshots of others; they stay in the lease */
+    sb_root *adopted; /* snapshots that volumes start from, until the lease narrows */
     size_t adopted_count, adopted_capacity;
-    bool is_unsettled; /* an update timed out, and may still land */
+    size_t learnt_count; /* the first so many are in the dedup index, and stay in the lease */
+    bool is_unsettled;   /* an update timed out, and may still land */
     bool has_journal;
     bool is_closing;
 } sb_cover;
@@ -169,7 +170,10 @@ int sb_cover_open(sbckpt_writer *writer, sbckpt_error *error);
 void sb_cover_close(sbckpt_writer *writer);
 /* Who the writer is, for a lease that covers the packs that it begins from now on. */
 sb_lease_writer sb_cover_identity(sbckpt_writer *writer);
-/* `lapses`, unless NULL, gets the count of lapses before which the snapshot is not covered. */
+/*
+ * Covers a snapshot until the lease narrows. Given `lapses`, it does so for good,
+ * and sets that to the count of lapses before which the snapshot is not covered.
+ */
 int sb_cover_adopt(sbckpt_writer *writer, sbckpt_snapshot *snapshot, uint64_t *lapses,
                    sbckpt_error *error);
 /*

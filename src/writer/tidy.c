@@ -87,6 +87,7 @@ static int lease_narrow(sbckpt_writer *writer)
     sb_cover *cover = &writer->cover;
     SB_LOCKED(&cover->lock);
     SB_TRY(sb_cover_settle(writer, NULL));
+    cover->adopted_count = cover->learnt_count; /* of the others, the base has all that is needed */
     if (!SB_ARRAY_GROW(cover->adopted, cover->adopted_capacity, cover->adopted_count))
         return -ENOMEM;
     cover->adopted[cover->adopted_count] = cover->base;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Commits when the store fails, stalls, or answers too late. */
 /* Label: threaded */
+#include "support/collect.h"
 #include "support/faults.h"
-#include "support/stores.h"
 #include "writer/writer.h"
 
 #define SIZE (64 * SB_PAGE)
@@ -204,6 +204,51 @@ static void numbers_run_out_rather_than_wait_for_the_store(void **state)
     sbckpt_store_close(store);
 }
 
+/* A producer starts afresh from each draft that its durable disk moves to, so these would add up.
+ */
+static void an_origin_is_let_go_of_unless_it_was_learnt(void **state)
+{
+    (void)state;
+    sbckpt_store *store = store_create("dir");
+    store->lease_ns = 200 * SB_MILLISECOND;
+    sbckpt_writer *writer = writer_open(store, "s");
+    SB_AUTO_FREE uint8_t *data = random_bytes(1, 2 * SIZE);
+    const char *origins[] = {"plain@1", "learnt@1"}, *ids[] = {"s@1", "s@2"};
+    for (size_t i = 0; i < 2; i++) {
+        unsigned volume;
+        sbckpt_commit *commit;
+        sbckpt_snapshot *origin;
+        image_put(store, origins[i], data + i * SIZE, SIZE);
+        assert_ok(sbckpt_snapshot_open(store, origins[i], &origin, &test_error));
+        sbckpt_volume_spec spec =
+            SBCKPT_INIT(sbckpt_volume_spec, .name = TEST_VOLUME, .size_bytes = SIZE,
+                        .start = SBCKPT_START_ORIGIN,
+                        .origin = sbckpt_snapshot_volume_at(origin, 0), .compare = i == 1);
+        assert_ok(sbckpt_commit_begin(writer, &commit, &test_error));
+        assert_ok(sbckpt_commit_add_volume(commit, &spec, &volume, &test_error));
+        commit_finish(commit, ids[i]);
+        sbckpt_snapshot_close(origin);
+    }
+    commit_finish(commit_begin(writer, SBCKPT_START_EMPTY, SIZE), "s@3");
+    for (size_t i = 0; i < 2; i++) {
+        must_remove(store, origins[i]);
+        must_remove(store, ids[i]);
+    }
+
+    uint64_t limit_ns = sb_now_ns() + 20 * SB_SECOND;
+    for (; strstr(gc_run(store).held_ids, "plain@1"); usleep(20000))
+        assert_true(sb_now_ns() < limit_ns);
+    assert_non_null(strstr(gc_run(store).held_ids, "learnt@1"));
+
+    sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_EMPTY, 2 * SIZE);
+    assert_ok(sbckpt_commit_write(commit, 0, 0, data, 2 * SIZE, &test_error));
+    commit_finish(commit, "s@4");
+    sbckpt_writer_close(writer);
+    gc_run(store);
+    assert_image(store, "s@4", data, 2 * SIZE);
+    sbckpt_store_close(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -213,6 +258,7 @@ int main(void)
         cmocka_unit_test(a_failed_commit_takes_those_built_on_it_and_leaves_a_gap),
         cmocka_unit_test(packs_spill_while_the_store_stalls),
         cmocka_unit_test(numbers_run_out_rather_than_wait_for_the_store),
+        cmocka_unit_test(an_origin_is_let_go_of_unless_it_was_learnt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
