@@ -113,6 +113,7 @@ static int series_keys_check(inspection *look)
     SB_TRY(keys_scan(look, sb_series_prefix(before, SB_KEY_JOURNAL).text, journal_accept));
     uint64_t journal_entries = look->count;
     SB_TRY(keys_scan(look, sb_series_prefix(before, SB_KEY_TAG).text, value_accept));
+    SB_TRY(keys_scan(look, sb_series_prefix(before, SB_KEY_CHECKPOINT).text, value_accept));
     if (entries == before->snapshot_count &&
         journal_entries == before->journal_end - before->journal_first)
         return 0;

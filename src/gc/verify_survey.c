@@ -249,7 +249,8 @@ static int packs_check(sb_survey *survey, const sb_refset *set, page_pass walk)
 static int rest_collect(sb_survey *survey, const sb_refset *set, const sb_refset *known,
                         bool by_pack, sb_refset *rest)
 {
-    for (const sb_slots *slots = set->buckets; slots != set->buckets + set->bucket_count; slots++) {
+    for (size_t i = 0; i < set->bucket_count; i++) {
+        const sb_slots *slots = &set->buckets[i];
         const sb_slots *others = slots->word_count ? sb_refset_slots(known, slots->pack) : NULL;
         for (uint32_t slot = 0; !(by_pack && others) && slot < slots->word_count * 64; slot++)
             if (sb_slots_has(slots, slot) && !sb_slots_has(others, slot))

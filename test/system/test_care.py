@@ -228,6 +228,11 @@ def test_losing_an_osd_costs_a_one_copy_store_data_and_a_coded_one_none(node, ne
         node.cpstore("copy", name, "--to", split.uri)
         (pack_of[name],) = set(packs.objects("pack.")) - set(pack_of.values())
     node.cpstore("rm", "a", "--store", split.uri)
+    stores = node.cpstore_json("du", "--all-namespaces")
+    assert {s["store"]: (s["snapshots"], s["survives_lost_osds"]) for s in stores} == {
+        coded.uri: (8, 1),
+        split.uri: (7, 0),
+    }
     holders = {name: holder_of(packs, pack_of[name]) for name in names[1:]}
     lost = holder_of(plain, "catalog.00")
     lost = lost if lost in holders.values() else holders["b@1"]

@@ -44,7 +44,7 @@ def _one_snapshot(nodes: dict[int, Node], rounds: int) -> Table:
         "One snapshot",
         "Medians, with the two stores taking turns. `info` is the whole command. The other two are "
         "library calls with empty caches, and leave out connecting: opening and closing a random "
-        "snapshot; and opening a writer, committing one page and closing it.",
+        "snapshot; and opening a writer, committing one page and closing it. `ls` is run once.",
     )
     cases = ("cpstore info, ms", "Open, ms", "Commit, ms")
     for _ in range(rounds):
@@ -55,6 +55,9 @@ def _one_snapshot(nodes: dict[int, Node], rounds: int) -> Table:
             for case, values in zip(cases, seconds, strict=True):
                 table.samples.setdefault(f"{case} {count}", []).extend(1000 * s for s in values)
     table.rows = [_row(c, {n: median(table.samples[f"{c} {n}"]) for n in nodes}) for c in cases]
+    runs = {count: _measure(node, "ls", "s") for count, node in nodes.items()}
+    for column, name in enumerate(("ls, s to the first row", "ls, s", "ls, MiB")):
+        table.rows.append(_row(name, {count: run[column] for count, run in runs.items()}))
     return table
 
 
@@ -64,32 +67,31 @@ def _whole_store(nodes: dict[int, Node]) -> Table:
         "One run of each command, in this order. Memory is the peak resident size. Before `gc`, "
         "`prune` keeps one snapshot in ten.",
     )
-    for command in ("ls s", "verify", "verify --deep", "du", "prune s --keep-every 10", "gc"):
+    for command in ("verify", "verify --deep", "du", "prune s --keep-every 10", "gc"):
         say(command)
         runs = {count: _measure(node, *command.split()) for count, node in nodes.items()}
         name = command.split(" s")[0]
-        if name == "ls":
-            table.rows.append(_row("ls, s to the first row", {n: r[0] for n, r in runs.items()}))
         table.rows.append(_row(f"{name}, s", {n: r[1] for n, r in runs.items()}))
         table.rows.append(_row(f"{name}, MiB", {n: r[2] for n, r in runs.items()}))
     return table
 
 
+def _filled(bench: Bench, stack: ExitStack, *counts: int) -> dict[int, Node]:
+    nodes = {count: stack.enter_context(bench.node(bench.new_store())) for count in counts}
+    for count, node in nodes.items():
+        say(f"Making {count:,} snapshots")
+        node.env["SBCKPT_CACHE_SIZE"] = "0"
+        node.run(_HELPER, "fill", str(count), timeout_s=_FILL_TIMEOUT_S)
+    return nodes
+
+
 def run(bench: Bench) -> list[Table]:
-    small, medium, large = (10, 100, 1000) if bench.quick else (100, 10_000, 100_000)
+    tables = []
     with ExitStack() as stack:
-        nodes = {
-            n: stack.enter_context(bench.node(bench.new_store())) for n in (small, medium, large)
-        }
-        for count, node in nodes.items():
-            say(f"Making {count:,} snapshots")
-            node.env["SBCKPT_CACHE_SIZE"] = "0"
-            node.run(_HELPER, "fill", str(count), timeout_s=_FILL_TIMEOUT_S)
-        tables = []
         if bench.wants("one snapshot"):
-            tables.append(
-                _one_snapshot({n: nodes[n] for n in (small, large)}, 2 if bench.quick else 11)
-            )
+            nodes = _filled(bench, stack, 100, 1000 if bench.quick else 100_000)
+            tables.append(_one_snapshot(nodes, 2 if bench.quick else 11))
         if bench.wants("whole store"):
-            tables.append(_whole_store({n: nodes[n] for n in (medium, large)}))
-        return tables
+            count = 50 if bench.quick else 2000
+            tables.append(_whole_store(_filled(bench, stack, count, 10 * count)))
+    return tables
