@@ -42,6 +42,7 @@ static int request_parse(cli *c, request *r)
 
 static int snapshot_open(cli *c, const request *r, sbckpt_snapshot **snapshot)
 {
+    c->store_options.use_cache = true; /* for the boot files */
     if (!r->wait)
         return cli_snapshot_open(c, c->arguments[0], snapshot);
     char id[SBCKPT_ID_BYTES];
