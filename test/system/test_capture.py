@@ -85,8 +85,9 @@ def test_a_balloon_a_resize_new_hardware_and_a_reboot(node, dir_store):
     vm.wait_event("BALLOON_CHANGE", actual=192 << 20)
     assert_captured()
 
-    vm.qmp("block_resize", device="virtio0", size=3 << 30)
-    vm.run("echo beyond | dd of=/dev/vda bs=1M seek=3000 conv=fsync 2>&1")
+    old_mib = (node.guest / "disk.img").stat().st_size >> 20
+    vm.qmp("block_resize", device="virtio0", size=(old_mib + 8) << 20)
+    vm.run(f"until echo beyond | dd of=/dev/vda bs=1M seek={old_mib + 4} conv=fsync; do :; done")
     assert_captured()
 
     vm.qmp("object-add", qom_type="memory-backend-ram", id="more", size=128 << 20)
