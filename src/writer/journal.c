@@ -153,7 +153,7 @@ static int journal_replay(replay *job, const sbckpt_snapshot *draft)
 }
 
 /* The draft needs no other proof of life: the fold lands only if it has stayed in the record. */
-int sb_journal_fold(sbckpt_writer *writer, sbckpt_error *error)
+static int journal_fold(sbckpt_writer *writer, sbckpt_error *error)
 {
     replay job = {.series = sb_claim_view(writer->claim), .error = error};
     job.position = job.series.journal_first;
@@ -175,4 +175,13 @@ int sb_journal_fold(sbckpt_writer *writer, sbckpt_error *error)
     sb_store_warn(writer->store, "the last writer of %s died; what it had flushed is now %s",
                   writer->series, id);
     return 0;
+}
+
+/* What looks like damage may be the work of a writer that has taken the series over. */
+int sb_journal_fold(sbckpt_writer *writer, sbckpt_error *error)
+{
+    int result = journal_fold(writer, error);
+    if (result == -EBADMSG)
+        SB_TRY(sb_claim_change(writer->claim, SB_EPOCH_ANY, 0, NULL, NULL, error));
+    return result;
 }
