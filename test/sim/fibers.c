@@ -203,9 +203,6 @@ bool sim_set_atomic(bool on)
     return before;
 }
 
-/* Gives a function the name under which the linker puts it in place of `name`. */
-#define STAND_IN(name, ...) sim_##name(__VA_ARGS__) __asm__("__wrap_" #name)
-
 int STAND_IN(pthread_create, pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 int sim_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                        void *opaque)

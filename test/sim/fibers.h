@@ -9,6 +9,9 @@
 
 #include "util/thread.h"
 
+/* Gives a function the name under which the linker puts it in place of `name`. */
+#define STAND_IN(name, ...) sim_##name(__VA_ARGS__) __asm__("__wrap_" #name)
+
 typedef struct process {
     const char *role;
     unsigned number;

@@ -132,8 +132,8 @@ int main(int argc, char **argv)
         mmap(NULL, sizeof(tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (sim_tally == MAP_FAILED)
         return 1;
-    /* A writer's largest tables stay untouched if they come fresh from the kernel. */
-    mallopt(M_MMAP_THRESHOLD, 64 * SB_KIB);
+    /* Memory that is freed is used again, which saves most page faults. */
+    mallopt(M_MMAP_THRESHOLD, 16 * SB_MIB);
     mallopt(M_TRIM_THRESHOLD, 64 * SB_MIB);
 
     uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);

@@ -6,6 +6,7 @@
 
 #include "gc/standing.h"
 #include "reader/snapshot.h"
+#include "writer/dedup.h"
 #include "writer/journal.h"
 
 #define COMMITS_MAX 10
@@ -13,6 +14,21 @@
 
 static char tagged[TAGGED_MAX][SBCKPT_ID_BYTES];
 static size_t tagged_count;
+
+/* Tables of the usual size would take most of a schedule's time, and never overflow. */
+sb_dedup *real_dedup_new(size_t limit_bytes) __asm__("__real_sb_dedup_new");
+sb_dedup *STAND_IN(sb_dedup_new, size_t limit_bytes);
+sb_dedup *sim_sb_dedup_new(size_t limit_bytes)
+{
+    return real_dedup_new(limit_bytes / 256);
+}
+
+sb_bases *real_bases_new(size_t limit_bytes) __asm__("__real_sb_bases_new");
+sb_bases *STAND_IN(sb_bases_new, size_t limit_bytes);
+sb_bases *sim_sb_bases_new(size_t limit_bytes)
+{
+    return real_bases_new(limit_bytes / 16);
+}
 
 typedef struct author {
     sbckpt_store *store;
