@@ -36,6 +36,8 @@ static const TextProperty text_properties[] = {
     { "user", FIELD(user), false, "Ceph client id" },
     { "conf", FIELD(conf), false, "Ceph configuration file" },
     { "key-secret", FIELD(key_secret), false, "Secret with the Ceph key" },
+    { "keep-within", FIELD(keep_within), false,
+      "Remove snapshots that are so much older than the newest" },
     { "x-reference-dir", FIELD(x_reference_dir), true, "For tests" },
     { "x-reference", FIELD(x_reference), true, "For tests" },
 };
@@ -110,6 +112,20 @@ static void set_append(Object *obj, bool append, Error **errp)
 {
     if (check_unstarted(obj, "append", errp)) {
         SBCKPT(obj)->options->append = append;
+    }
+}
+
+static void get_keep_last(Object *obj, Visitor *v, const char *name,
+                          void *opaque, Error **errp)
+{
+    visit_type_uint64(v, name, &SBCKPT(obj)->options->keep_last, errp);
+}
+
+static void set_keep_last(Object *obj, Visitor *v, const char *name,
+                          void *opaque, Error **errp)
+{
+    if (check_unstarted(obj, name, errp)) {
+        visit_type_uint64(v, name, &SBCKPT(obj)->options->keep_last, errp);
     }
 }
 
@@ -189,6 +205,10 @@ static void sbckpt_class_init(ObjectClass *oc, void *data)
     object_class_property_add_bool(oc, "append", get_append, set_append);
     object_class_property_set_description(oc, "append",
         "Add to a series that exists");
+    object_class_property_add(oc, "keep-last", "uint64", get_keep_last,
+                              set_keep_last, NULL, NULL);
+    object_class_property_set_description(oc, "keep-last",
+        "Remove all but so many of the newest snapshots");
     object_class_property_add(oc, "memory", "size", get_memory, set_memory,
                               NULL, NULL);
     object_class_property_set_description(oc, "memory",

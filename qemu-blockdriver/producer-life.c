@@ -47,7 +47,9 @@ static void handle_open(void *opaque)
                     .memory_bytes = given->memory,
                     .codec = given->codec == SBCKPT_CODEC_NAME_ZSTD ?
                              SBCKPT_CODEC_ZSTD : SBCKPT_CODEC_LZ4,
-                    .append = given->append);
+                    .append = given->append,
+                    .keep_last = given->keep_last,
+                    .keep_within_ns = producer->keep_within_ns);
     sbckpt_producer *handle;
 
     if (sbckpt_producer_open(producer->store, given->series, &options, &handle,
@@ -158,8 +160,15 @@ SbckptProducer *sbckpt_producer_new(SbckptProperties *options,
                                     uint64_t interval_ns, Error **errp)
 {
     SbckptProducer *producer;
+    uint64_t keep_within_ns = 0;
     sbckpt_error error;
 
+    if (options->keep_within &&
+        sbckpt_duration_parse(options->keep_within, &keep_within_ns,
+                              &error) < 0) {
+        error_setg(errp, "keep-within: %s", error.message);
+        return NULL;
+    }
     if (current) {
         error_setg(errp, "there is a producer already, on series '%s'",
                    current->options->series);
@@ -173,6 +182,7 @@ SbckptProducer *sbckpt_producer_new(SbckptProperties *options,
     current = producer = g_new0(SbckptProducer, 1);
     producer->options = options;
     producer->interval_ns = interval_ns;
+    producer->keep_within_ns = keep_within_ns;
     producer->on_shutdown.notify = machine_shuts_down;
     qemu_register_shutdown_notifier(&producer->on_shutdown);
     qemu_register_reset(machine_reset, producer);
@@ -196,26 +206,39 @@ static void handle_stopped(void *flag)
     sbckpt_main_post(sbckpt_set_flag, flag);
 }
 
+typedef struct Closing {
+    sbckpt_producer *handle;
+    sbckpt_error error;
+    int ret;
+} Closing;
+
+/* It waits for the store, and with standing retention frees space. */
+static void handle_close(void *opaque)
+{
+    Closing *closing = opaque;
+
+    closing->ret = sbckpt_producer_close(closing->handle, &closing->error);
+}
+
 /* The producer stays, unarmed, for whoever owns it to free. */
 static int producer_close(SbckptProducer *producer)
 {
     sbckpt_producer *handle = g_steal_pointer(&producer->handle);
+    Closing closing = { handle };
     bool is_stopped = false;
-    sbckpt_error error;
-    int ret;
 
     if (!handle) {
         return 0;
     }
     sbckpt_producer_stop(handle, handle_stopped, &is_stopped);
     sbckpt_main_wait(&is_stopped);
-    ret = sbckpt_producer_close(handle, &error);
-    if (ret < 0) {
+    sbckpt_main_offload(handle_close, &closing);
+    if (closing.ret < 0) {
         error_report("sbckpt: could not finish series '%s': %s",
-                     producer->options->series, error.message);
+                     producer->options->series, closing.error.message);
     }
     sbckpt_log_stop();
-    return ret;
+    return closing.ret;
 }
 
 void sbckpt_producer_free(SbckptProducer *producer)

@@ -13,6 +13,7 @@
 typedef struct SbckptProducer {
     SbckptProperties *options;
     uint64_t interval_ns;
+    uint64_t keep_within_ns;
     /* Both NULL until it is armed; @handle again once it is closing. */
     sbckpt_store *store;
     sbckpt_producer *handle;

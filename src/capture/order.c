@@ -128,6 +128,8 @@ void sb_order_settle(void *opaque, const char *id, const sbckpt_stats *stats,
         if (producer->host.settled)
             producer->host.settled(producer->options.opaque, id, failure);
     }
+    if (!failure)
+        sb_standing_poke(producer->standing);
     tell_asker(order, id, failure);
 
     SB_LOCKED(&producer->lock);

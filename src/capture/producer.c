@@ -39,14 +39,19 @@ static int open_parts(sbckpt_producer *producer, sbckpt_error *error)
     sbckpt_writer_options writer_options = SBCKPT_INIT(
         sbckpt_writer_options, .codec = options->codec, .memory_bytes = options->memory_bytes / 2);
     sb_writer_mode mode = {.shares_series = true, .announces = true, .spills = true};
-    return sb_writer_open(producer->store, producer->series, &writer_options, mode,
-                          &producer->writer, error);
+    SB_TRY(sb_writer_open(producer->store, producer->series, &writer_options, mode,
+                          &producer->writer, error));
+    return sb_standing_start(producer->store, producer->series, options->keep_last,
+                             options->keep_within_ns, &producer->standing, error);
 }
 
 static void producer_free(sbckpt_producer *producer)
 {
     sb_drives_clear(&producer->drives);
     sbckpt_writer_close(producer->writer);
+    if (producer->loss.code == 0) /* else the store is likely away */
+        sb_standing_finish(producer->standing);
+    sb_standing_free(producer->standing);
     sb_memory_free(producer->memory);
     sb_parts_clear(&producer->written);
     free(producer);

@@ -5,6 +5,7 @@
 
 #include "capture/drives.h"
 #include "capture/memory.h"
+#include "gc/standing.h"
 
 /* One snapshot, from when it is asked for until it has settled. */
 typedef struct sb_order {
@@ -31,6 +32,7 @@ struct sbckpt_producer {
     char series[SBCKPT_NAME_MAX + 1];
     sbckpt_store *store; /* the writer keeps it alive */
     sbckpt_writer *writer;
+    sb_standing *standing; /* or NULL */
     pthread_t thread;
 
     /* The thread's own. */

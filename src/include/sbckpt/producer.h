@@ -146,6 +146,8 @@ typedef struct sbckpt_producer_options {
     uint64_t memory_bytes;   /* staging and the writer together; default 512 MiB, at least 32 */
     sbckpt_codec codec;
     bool append; /* add to a series that exists */
+    /* Standing retention, as in sbckpt_prune_options. It also frees the space. Default: none. */
+    uint64_t keep_last, keep_within_ns;
 } sbckpt_producer_options;
 
 /*
