@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""What checkpoints cost a guest, against savevm, background-snapshot and mapped-ram."""
+
+from devkit.bench import guest, host
+from devkit.bench.capture import cadence, memory, pause, pipeline, size, slowdown
+from devkit.bench.context import Bench
+from devkit.bench.table import Table
+
+
+def run(bench: Bench) -> list[Table]:
+    with host.guest_cpu_reserved():
+        store = guest.new_store(bench)
+        parts = (pause, slowdown, size, pipeline, memory, cadence)
+        return [table for part in parts for table in part.measure(bench, store)]
