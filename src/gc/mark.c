@@ -60,10 +60,10 @@ static bool record_mark(sb_marks *marks, sb_ref ref)
 /* Marks a manifest or a node, and stacks it up for reading if it is new. */
 static int metadata_mark(sb_marks *marks, ref_stack *unread, sb_ref ref, sbckpt_error *error)
 {
-    if (sb_ref_is_hole(ref))
+    if (sb_ref_is_hole(ref) || sb_refset_has(&marks->metadata, ref))
         return 0;
-    for (const sb_marks *layer = marks; layer; layer = layer->known)
-        if (sb_refset_has(&layer->metadata, ref))
+    for (const sb_marks *known = marks->known; known; known = known->known)
+        if (sb_refset_has(&known->metadata, ref))
             return 0;
     if (sb_refset_add(&marks->metadata, ref) < 0 || !record_mark(marks, ref) ||
         !SB_ARRAY_GROW(unread->refs, unread->capacity, unread->count))
