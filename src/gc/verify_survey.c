@@ -107,20 +107,37 @@ static int ref_order(const void *a, const void *b)
     return sb_ref_compare(*(const sb_ref *)a, *(const sb_ref *)b);
 }
 
-static int level_read(sb_survey *survey, pass walk)
+/* Reads the nodes of a level from `first` on. */
+static int level_read(sb_survey *survey, pass walk, size_t first)
 {
     sb_ref_list *nodes = &survey->nodes[walk.level];
-    if (nodes->count > 0)
-        qsort(nodes->refs, nodes->count, sizeof(sb_ref), ref_order);
-    return sb_survey_fetch(survey, nodes->refs, nodes->count, node_accept, &walk);
+    size_t count = nodes->count - first;
+    if (count == 0)
+        return 0;
+    qsort(nodes->refs + first, count, sizeof(sb_ref), ref_order);
+    return sb_survey_fetch(survey, nodes->refs + first, count, node_accept, &walk);
 }
 
-static int manifests_read(sb_survey *survey, pass walk)
+/* Reads the manifests of one wave of roots. */
+static int manifests_read(sb_survey *survey, pass walk, size_t first)
 {
-    SB_CLEANUP(list_free) sb_ref_list manifests = {0};
-    for (size_t i = 0; i < survey->job->root_count; i++)
-        SB_TRY(list_add(survey, &manifests, survey->job->roots[i].manifest));
-    return sb_survey_fetch(survey, manifests.refs, manifests.count, manifest_accept, &walk);
+    sb_ref manifests[SB_WAVE_PACKS];
+    size_t count = sb_min(SB_WAVE_PACKS, survey->job->root_count - first);
+    for (size_t i = 0; i < count; i++)
+        manifests[i] = survey->job->roots[first + i].manifest;
+    return sb_survey_fetch(survey, manifests, count, manifest_accept, &walk);
+}
+
+/* A wave at a time, since new nodes mostly share a frame with their manifest. */
+static int wave_descend(sb_survey *survey, size_t first_root)
+{
+    size_t read_counts[SB_LEVELS];
+    for (unsigned level = 0; level < SB_LEVELS; level++)
+        read_counts[level] = survey->nodes[level].count;
+    SB_TRY(manifests_read(survey, (pass){0}, first_root));
+    for (unsigned level = SB_LEVELS; level-- > 0;)
+        SB_TRY(level_read(survey, (pass){.level = level}, read_counts[level]));
+    return 0;
 }
 
 /* One pass over pages. */
@@ -276,16 +293,16 @@ static int pages_check(sb_survey *survey)
 
 int sb_survey_run(sb_survey *survey)
 {
-    SB_TRY(manifests_read(survey, (pass){0}));
-    for (unsigned level = SB_LEVELS; level-- > 0;)
-        SB_TRY(level_read(survey, (pass){.level = level}));
+    for (size_t first = 0; first < survey->job->root_count; first += SB_WAVE_PACKS)
+        SB_TRY(wave_descend(survey, first));
     SB_TRY(pages_check(survey));
 
     if (survey->problem_count > 0) {
         SB_TRY(packs_check(survey, &survey->pages, (page_pass){&survey->pages, .goes_up = true}));
         for (unsigned level = 0; level < SB_LEVELS; level++)
-            SB_TRY(level_read(survey, (pass){true, level}));
-        SB_TRY(manifests_read(survey, (pass){.goes_up = true}));
+            SB_TRY(level_read(survey, (pass){true, level}, 0));
+        for (size_t first = 0; first < survey->job->root_count; first += SB_WAVE_PACKS)
+            SB_TRY(manifests_read(survey, (pass){.goes_up = true}, first));
     }
     for (size_t i = 0; i < survey->job->root_count; i++)
         survey->job->roots[i].harm = sb_survey_harm(survey, survey->job->roots[i].manifest);

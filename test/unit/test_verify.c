@@ -119,6 +119,24 @@ static void a_damaged_index_is_reported_and_affects_nothing(void **state)
     sbckpt_store_close(store);
 }
 
+/* More snapshots than are read at once, which all use one page of the first. */
+static void harm_is_traced_through_a_long_series(void **state)
+{
+    sbckpt_store *store = store_fill(*state);
+    sbckpt_writer *writer = writer_open(store, "b");
+    for (int number = 2; number <= 300; number++) {
+        SB_AUTO_FREE uint8_t *data = random_bytes((uint64_t)number, SB_PAGE);
+        page_commit(writer, data, 0, 1, sb_key_format("b@%d", number).text);
+    }
+    sbckpt_writer_close(writer);
+    frame_flip(store, ref_of_page(store, "b@300", 20));
+    verdict found = verify(store, NULL, true);
+    assert_int_equal(found.totals.packs, 304);
+    assert_int_equal(found.totals.problems, 1);
+    assert_int_equal(found.totals.affected, 300);
+    sbckpt_store_close(store);
+}
+
 static bool reads_pack(void *name, const fault_op *op)
 {
     for (size_t i = 0; i < op->read_count; i++)
@@ -239,6 +257,7 @@ int main(void)
         test_on_both_backends(only_deep_finds_a_damaged_page_but_any_verify_remembers_it),
         test_on_both_backends(a_damaged_or_lost_entry_does_not_hide_the_others),
         cmocka_unit_test_prestate(a_damaged_index_is_reported_and_affects_nothing, "dir"),
+        cmocka_unit_test_prestate(harm_is_traced_through_a_long_series, "dir"),
         cmocka_unit_test_prestate(unreachable_is_not_missing_and_is_not_recorded, "dir"),
         cmocka_unit_test_prestate(a_credential_that_cannot_write_still_gets_its_report, "dir"),
         cmocka_unit_test_prestate(what_is_removed_meanwhile_is_no_damage, "dir"),

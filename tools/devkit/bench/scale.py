@@ -17,8 +17,8 @@ _HELPER = paths.CMAKE_BUILD / "scale_helper"
 _FILL_TIMEOUT_S = 1800
 
 
-def _measure(node: Node, *arguments: str) -> tuple[float, float, float]:
-    """Seconds to cpstore's first output and to its end, and its peak memory in MiB."""
+def _measure(node: Node, *arguments: str) -> tuple[float, float, float, float]:
+    """Seconds to cpstore's first output and to its end, its peak MiB, and its CPU seconds."""
     start = time.perf_counter()
     argv = [str(paths.CPSTORE), *arguments]
     with subprocess.Popen(argv, env=node.env, stdout=subprocess.PIPE) as child:
@@ -30,7 +30,8 @@ def _measure(node: Node, *arguments: str) -> tuple[float, float, float]:
         _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
         raise DevkitError(f"cpstore {' '.join(arguments)} failed")
-    return first, time.perf_counter() - start, usage.ru_maxrss / 1024
+    cpu_s = usage.ru_utime + usage.ru_stime
+    return first, time.perf_counter() - start, usage.ru_maxrss / 1024, cpu_s
 
 
 def _row(name: str, figures: dict[int, float]) -> dict[str, Cell]:
@@ -71,8 +72,8 @@ def _whole_store(nodes: dict[int, Node]) -> Table:
         say(command)
         runs = {count: _measure(node, *command.split()) for count, node in nodes.items()}
         name = command.split(" s")[0]
-        table.rows.append(_row(f"{name}, s", {n: r[1] for n, r in runs.items()}))
-        table.rows.append(_row(f"{name}, MiB", {n: r[2] for n, r in runs.items()}))
+        for column, unit in ((1, "s"), (3, "CPU s"), (2, "MiB")):
+            table.rows.append(_row(f"{name}, {unit}", {n: r[column] for n, r in runs.items()}))
     return table
 
 
