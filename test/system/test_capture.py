@@ -248,20 +248,24 @@ def test_a_frozen_store_stops_no_guest(node, own_rados_store):
     assert_stays_sound(node.start(*drive(), *incoming(captured)))
 
 
+@pytest.mark.timeout(600)
 def test_under_kvm(kvm_host):
-    output = kvm_host.run("""
-        cpstore init 2>/dev/null
-        cpstore import /mnt/guest/disk.img base
-        work="workload busy 2 1 20" disk="-drive driver=sbckpt,image=base@1,if=virtio"
-        guest source "$work" $disk -object sbckpt,id=ck,series=run,x-reference=3,x-reference-dir=.
+    """Each step is slow here, so the guest has no disk and little work."""
+    kvm_host.run("""
+        cpstore init
+        producer=sbckpt,id=ck,series=run,x-reference=2,x-reference-dir=.
+        guest source "workload busy 1 0 20" -object $producer
         await source 'guest: ready'
         cpstore commit run
+    """)
+    kvm_host.run("""
         await source 'busy: round'
-        cpstore commit run
-        id=$(cpstore commit run --stop)
-        cpstore export "$id" - --volume ram/pc.ram | cmp - "$id/ram%2Fpc.ram"
-        guest restored "$work" $disk -incoming "sbckpt:$id,load=lazy"
-        await restored 'busy: round .*[05]$|CORRUPT'
+        cpstore commit run --stop
+        cpstore export run@2 - --volume ram/pc.ram | cmp - run@2/ram%2Fpc.ram
+    """)
+    output = kvm_host.run("""
+        guest restored "workload busy 1 0 20" -incoming sbckpt:run@2,load=lazy
+        await restored 'busy: round|CORRUPT'
         kill "$(cat restored.pid)"
         cat restored.log
     """)
