@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from devkit.bench import image
+from devkit.bench import host, image
 from devkit.bench.context import Bench
 from devkit.harness.node import GUEST_READY, Node
 from devkit.harness.store import RadosStore
@@ -75,9 +75,9 @@ class Guest:
         return time.time()
 
     def produce(self, series: str, interval: str, **options: str) -> None:
-        self.vm.qmp(
-            "object-add", qom_type="sbckpt", id="ck", series=series, interval=interval, **options
-        )
+        options |= {"qom_type": "sbckpt", "id": "ck", "series": series, "interval": interval}
+        with host.new_threads_confined(self.vm):
+            self.vm.qmp("object-add", **options)
 
     def set_interval(self, interval: str) -> None:
         self.vm.qmp("qom-set", path="/objects/ck", property="interval", value=interval)

@@ -35,8 +35,22 @@ def guest_cpu_reserved() -> Iterator[None]:
 
 
 def pin_vcpu(vm: VM) -> None:
+    """QEMU's main loop, which runs the devices and the pauses, may then use any CPU."""
     [vcpu] = vm.qmp("query-cpus-fast")
     os.sched_setaffinity(vcpu["thread-id"], {GUEST_CPU})
+    os.sched_setaffinity(vm.pid, _CPUS)
+
+
+@contextmanager
+def new_threads_confined(vm: VM) -> Iterator[None]:
+    """Threads that the main loop starts meanwhile are kept to the CPUs that we are."""
+    pid = vm.pid
+    before = os.sched_getaffinity(pid)
+    os.sched_setaffinity(pid, os.sched_getaffinity(0))
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(pid, before)
 
 
 @contextmanager

@@ -4,6 +4,7 @@
 import time
 from pathlib import Path
 
+from devkit.bench import host
 from devkit.harness.vm import VM
 from devkit.process import DevkitError
 
@@ -27,11 +28,18 @@ def migrate(vm: VM, file: Path, capabilities: tuple[str, ...]) -> None:
     ]
     vm.qmp("migrate-set-capabilities", capabilities=states)
     vm.qmp("migrate-set-parameters", max_bandwidth=1 << 40)
-    vm.qmp("migrate", uri=f"file:{file}")
+    with host.new_threads_confined(vm):
+        vm.qmp("migrate", uri=f"file:{file}")
     deadline = time.monotonic() + _CONVERGE_S
     while (state := vm.qmp("query-migrate"))["status"] != "completed":
         if state["status"] == "failed":
             raise DevkitError(f"migrate: {state.get('error-desc')}")
         if capabilities == MAPPED_RAM and time.monotonic() > deadline:
             vm.qmp("stop")
+        time.sleep(0.005)
+
+
+def await_cleanup(vm: VM) -> None:
+    """QEMU reports a migration complete before it is ready for another."""
+    while {"type": "migration"} in vm.qmp("query-yank"):
         time.sleep(0.005)

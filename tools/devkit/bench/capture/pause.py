@@ -111,6 +111,7 @@ def _theirs(bench: Bench, workload: str, table: Table) -> None:
             mapped = peer == "mapped-ram"
             peers.migrate(guest.vm, file, peers.MAPPED_RAM if mapped else peers.BACKGROUND_SNAPSHOT)
             guest.vm.qmp("cont")
+            peers.await_cleanup(guest.vm)
             return file.stat().st_blocks * 512
 
         rows = {}

@@ -25,7 +25,8 @@ mapped-ram, which leaves all RAM resident. The peers' files are in the page cach
 always local. sbckpt's cache is empty. Medians of alternating runs."""
 COST_METHOD = """\
 The same runs. Faults are those that waited for the store. Loaded is the RAM that was installed.
-Reads and Read are the OSDs' own counters, so they include the disk. Resident is all of QEMU."""
+Reads and Read are the OSDs' own counters, so they include the disk. Resident is all of QEMU, and
+code its program, libraries and TCG's translations."""
 SHARING_METHOD = """\
 Restores of one checkpoint start together on a node with a cold cache, with recorded hints, and run
 until all have finished the interval."""
@@ -114,6 +115,7 @@ def _report(times: Table, costs: Table, workload: str, trials: dict[str, list[Fi
                     "Read, MiB": figures["read_mib"],
                     "Resident, MiB": figures["resident_mib"],
                     "Of that guest RAM": figures["resident_guest_mib"],
+                    "Of that code": figures["resident_code_mib"],
                 }
             )
 

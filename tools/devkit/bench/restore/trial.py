@@ -59,6 +59,7 @@ def restore(
         "read_mib": (after[1] - before[1]) / host.MIB,
         "resident_mib": resident.guest + resident.code + resident.other,
         "resident_guest_mib": resident.guest,
+        "resident_code_mib": resident.code,
     }
 
 
