@@ -14,6 +14,7 @@
 enum {
     MIB = 1 << 20,
     MIB_WORDS = MIB / 8,
+    ARRAY_PAD_WORDS = 5 * PAGE_WORDS, /* or the three would fight over one entry of the TLB */
     FILE_BYTES = 4 * MIB,
     FILE_COUNT = 64,
     UPDATES_PER_TRANSACTION = 20
@@ -83,13 +84,14 @@ void database_run(void)
 void stream_run(uint64_t mib)
 {
     size_t words = (mib + 2) / 3 * MIB_WORDS;
-    uint64_t *arrays = memory_new(3 * words * sizeof(*arrays));
+    size_t stride = words + ARRAY_PAD_WORDS;
+    uint64_t *arrays = memory_new(3 * stride * sizeof(*arrays));
 
-    pattern_generate(arrays, 3 * words, 1, 1);
+    pattern_generate(arrays, 3 * stride, 1, 1);
     progress_start();
     for (size_t pass = 0;; pass++) {
-        uint64_t *a = arrays + pass % 3 * words;
-        const uint64_t *b = arrays + (pass + 1) % 3 * words, *c = arrays + (pass + 2) % 3 * words;
+        uint64_t *a = arrays + pass % 3 * stride;
+        const uint64_t *b = arrays + (pass + 1) % 3 * stride, *c = arrays + (pass + 2) % 3 * stride;
 
         for (size_t start = 0; start < words; start += MIB_WORDS) {
             for (size_t i = start; i < start + MIB_WORDS; i++) {

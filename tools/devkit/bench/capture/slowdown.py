@@ -12,7 +12,7 @@ from devkit.bench.table import Table
 from devkit.harness.store import Store
 
 WINDOW_S = 4
-FILES = 4
+FILES = 2
 METHOD = f"""\
 One guest compiles the same {FILES} files over and over. Windows of equal work, each about
 {WINDOW_S} s long, have the interval at 2 s or at 0, in the order on, off, off, on. The dirty log
@@ -35,10 +35,14 @@ def measure(bench: Bench, store: Store) -> list[Table]:
         start = guest.await_units(units)
         units += FILES
         end = guest.await_units(units)
-        # Rounded up, so that a window holds its two checkpoints.
-        window_units = FILES * math.ceil(WINDOW_S / (end - start))
+        window_units = FILES * max(1, round(WINDOW_S / (end - start)))
+        previous = "0"
         for interval in ("2s", "0", "0", "2s") * (1 if bench.quick else 5):
-            guest.set_interval(interval)
+            if interval != previous:
+                guest.set_interval(interval)
+                if interval != "0":  # or the windows would hold less than their share
+                    guest.vm.qmp("sbckpt-save")
+            previous = interval
             units += window_units
             start, end = end, guest.await_units(units)
             seconds[interval].append(end - start)

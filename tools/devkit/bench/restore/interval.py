@@ -19,10 +19,10 @@ BALLAST_MIB = 1024
 RESIDENT = "mapped-ram, local"
 TIME_METHOD = f"""\
 Times are in ms. The guest has 2 GiB, with {BALLAST_MIB} MiB of ballast. Each way starts from the
-same instant, and ends when the guest has done what it first did in the next 2 s. Work runs from the
-first instruction, and the others from the start of the process. Work is compared with that after
-mapped-ram, which leaves all RAM resident. The peers' files are in the page cache, and their disk is
-always local. sbckpt's cache is empty. Medians of alternating runs."""
+same instant, and ends with the last unit of work that the guest first finished in the next 2 s.
+Work runs from the first instruction, and the others from the start of the process. Work is
+compared with that after mapped-ram, which leaves all RAM resident. The peers' files are in the
+page cache, and their disk is always local. sbckpt's cache is empty. Medians of alternating runs."""
 COST_METHOD = """\
 The same runs. Faults are those that waited for the store. Loaded is the RAM that was installed.
 Reads and Read are the OSDs' own counters, so they include the disk. Resident is all of QEMU, and
