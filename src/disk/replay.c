@@ -7,6 +7,7 @@
 #include "disk/disk.h"
 #include "reader/snapshot.h"
 #include "util/error.h"
+#include "writer/journal.h"
 
 #define ATTEMPTS 20
 
@@ -17,26 +18,17 @@ typedef struct journal_replay {
     uint64_t position;
 } journal_replay;
 
+static int range_apply(void *access, uint64_t offset, uint64_t length, const void *data)
+{
+    sb_vector vector = {&(struct iovec){(void *)data, length}, 1};
+    return sb_overlay_write(access, offset, length, data ? &vector : NULL);
+}
+
 /* Fails with -EINVAL if the entry makes no sense. */
-static int entry_apply(const sb_access *access, const Pb__JournalEntry *entry)
+static int entry_apply(sb_access *access, const Pb__JournalEntry *entry)
 {
     SB_TRY(sb_overlay_resize(access, entry->size_bytes));
-    uint64_t pages = sb_pages_in(entry->size_bytes);
-    sb_cursor data = sb_cursor_over((sb_bytes){entry->data.data, entry->data.len});
-    for (size_t i = 0; i < entry->n_extents; i++) {
-        const Pb__Extent *extent = entry->extents[i];
-        if (extent->page >= pages || extent->count > pages - extent->page)
-            return -EINVAL;
-        uint64_t offset = extent->page * SB_PAGE;
-        struct iovec part = {NULL, sb_min(extent->count * SB_PAGE, entry->size_bytes - offset)};
-        if (!extent->zero)
-            part.iov_base = (void *)sb_cursor_take(&data, extent->count * SB_PAGE);
-        if (data.failed)
-            return -EINVAL;
-        sb_vector vector = {&part, 1};
-        SB_TRY(sb_overlay_write(access, offset, part.iov_len, extent->zero ? NULL : &vector));
-    }
-    return sb_cursor_done(&data) ? 0 : -EINVAL;
+    return sb_journal_entry_walk(entry, range_apply, access);
 }
 
 /* Passes over entries that came after the record was read, and all that follow a gap. */

@@ -83,6 +83,7 @@ typedef struct replay {
     sbckpt_commit *commit;
     sb_series series;
     uint64_t position;
+    unsigned volume; /* of the entry in hand */
     sbckpt_error *error;
 } replay;
 
@@ -96,13 +97,9 @@ static int volume_find(sbckpt_commit *commit, const char *name, unsigned *index,
                                     error);
 }
 
-/* Fails with -EINVAL if the entry makes no sense. */
-static int entry_replay(sbckpt_commit *commit, const Pb__JournalEntry *entry, sbckpt_error *error)
+int sb_journal_entry_walk(const Pb__JournalEntry *entry, sb_journal_range_fn *on_range,
+                          void *opaque)
 {
-    unsigned volume;
-    SB_TRY(volume_find(commit, entry->volume, &volume, error));
-    SB_TRY(sbckpt_commit_resize(commit, volume, entry->size_bytes, error));
-
     uint64_t pages = sb_pages_in(entry->size_bytes);
     sb_cursor data = sb_cursor_over((sb_bytes){entry->data.data, entry->data.len});
     for (size_t i = 0; i < entry->n_extents; i++) {
@@ -114,10 +111,24 @@ static int entry_replay(sbckpt_commit *commit, const Pb__JournalEntry *entry, sb
         const uint8_t *bytes = extent->zero ? NULL : sb_cursor_take(&data, extent->count * SB_PAGE);
         if (data.failed)
             return -EINVAL;
-        SB_TRY(extent->zero ? sbckpt_commit_zero(commit, volume, offset, length, error)
-                            : sbckpt_commit_write(commit, volume, offset, bytes, length, error));
+        SB_TRY(on_range(opaque, offset, length, bytes));
     }
     return sb_cursor_done(&data) ? 0 : -EINVAL;
+}
+
+static int range_replay(void *opaque, uint64_t offset, uint64_t length, const void *data)
+{
+    const replay *job = opaque;
+    return data ? sbckpt_commit_write(job->commit, job->volume, offset, data, length, job->error)
+                : sbckpt_commit_zero(job->commit, job->volume, offset, length, job->error);
+}
+
+/* Fails with -EINVAL if the entry makes no sense. */
+static int entry_replay(replay *job, const Pb__JournalEntry *entry)
+{
+    SB_TRY(volume_find(job->commit, entry->volume, &job->volume, job->error));
+    SB_TRY(sbckpt_commit_resize(job->commit, job->volume, entry->size_bytes, job->error));
+    return sb_journal_entry_walk(entry, range_replay, job);
 }
 
 static int next_entry_invalid(const replay *job)
@@ -133,9 +144,7 @@ static int pair_replay(void *opaque, const sb_pair *pair)
     SB_AUTO_MESSAGE Pb__JournalEntry *entry = NULL;
     SB_TRY(sb_value_open(job->commit->writer->store, job->series.shard.text, pair,
                          &pb__journal_entry__descriptor, &entry, job->error));
-    int result = sb_key_number(pair->key) == job->position + 1
-                     ? entry_replay(job->commit, entry, job->error)
-                     : -EINVAL;
+    int result = sb_key_number(pair->key) == job->position + 1 ? entry_replay(job, entry) : -EINVAL;
     if (result == -EINVAL || result == -EFBIG)
         return next_entry_invalid(job);
     job->position++;

@@ -32,4 +32,11 @@ uint64_t sb_journal_position(sbckpt_writer *writer);
 /* Drops the draft and every entry, once a snapshot of the series holds all that they do. */
 int sb_journal_discard(sbckpt_writer *writer, sbckpt_error *error);
 
+/* `data` is NULL for zeros. A return other than 0 ends the walk, which returns it. */
+typedef int sb_journal_range_fn(void *opaque, uint64_t offset, uint64_t length, const void *data);
+
+/* Reports the ranges that a stored entry writes, in order. -EINVAL if it makes no sense. */
+int sb_journal_entry_walk(const Pb__JournalEntry *entry, sb_journal_range_fn *on_range,
+                          void *opaque);
+
 #endif
