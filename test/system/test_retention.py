@@ -123,7 +123,7 @@ def test_a_producer_and_a_consumer_run_through_prune_and_gc(node, new_node, rado
     consumer.run("workload verify /ram/f 16 1 && workload verify /mnt/disk 8 1")
     assert consumer.quit() == 0
 
-    assert node.cpstore_json("gc")["freed_bytes"] > 16 * MIB
+    assert node.cpstore_json("gc", "--thorough")["freed_bytes"] > 16 * MIB
     last = new_node(rados_store).restore("s@latest")
     last.run("workload verify /ram/f 16 3 && workload verify /mnt/disk 8 3")
 
