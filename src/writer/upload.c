@@ -28,7 +28,7 @@ struct sb_uploader {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    STAILQ_HEAD(, parcel) queue;
+    STAILQ_HEAD(parcels, parcel) queue;
     unsigned in_flight;
     uint64_t memory_bytes, spilled_bytes;
     int spill_fd;
@@ -206,9 +206,27 @@ void sb_uploader_cancel(sb_uploader *uploader, sb_ticket *ticket, const sbckpt_e
     ticket_fail(uploader, ticket, cause);
 }
 
+/*
+ * A commit's tree nodes are submitted last. Were they to queue behind the pages of all later
+ * commits, each commit in turn would wait for the whole backlog.
+ */
+static void ticket_hasten(sb_uploader *uploader, const sb_ticket *ticket)
+{
+    struct parcels others = STAILQ_HEAD_INITIALIZER(others), all = STAILQ_HEAD_INITIALIZER(all);
+    STAILQ_CONCAT(&all, &uploader->queue);
+    for (parcel *pack; (pack = STAILQ_FIRST(&all));) {
+        STAILQ_REMOVE_HEAD(&all, link);
+        struct parcels *list = pack->ticket == ticket ? &uploader->queue : &others;
+        STAILQ_INSERT_TAIL(list, pack, link);
+    }
+    STAILQ_CONCAT(&uploader->queue, &others);
+    pthread_cond_broadcast(&uploader->changed);
+}
+
 int sb_uploader_wait(sb_uploader *uploader, sb_ticket *ticket, sbckpt_error *error)
 {
     SB_LOCKED(&uploader->lock);
+    ticket_hasten(uploader, ticket);
     while (ticket->pending > 0)
         pthread_cond_wait(&uploader->changed, &uploader->lock);
     return ticket_result(ticket, error);

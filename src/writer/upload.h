@@ -29,7 +29,7 @@ int sb_uploader_submit(sb_uploader *uploader, sb_ticket *ticket, sb_ref pack, sb
                        sbckpt_error *error);
 /* Its packs that have not left yet are dropped. */
 void sb_uploader_cancel(sb_uploader *uploader, sb_ticket *ticket, const sbckpt_error *cause);
-/* Afterwards the ticket's `bytes` can be read. */
+/* Its packs overtake all others. Afterwards the ticket's `bytes` can be read. */
 int sb_uploader_wait(sb_uploader *uploader, sb_ticket *ticket, sbckpt_error *error);
 
 void sb_uploader_backlog(sb_uploader *uploader, uint64_t *memory_bytes, uint64_t *spilled_bytes);
