@@ -29,7 +29,7 @@ int main(int argc, char **argv)
     } else if (strcmp(name, "database") == 0) {
         database_run();
     } else if (strcmp(name, "stream") == 0) {
-        stream_run(number ? number : 384);
+        stream_run(number ? number : 96);
     } else if (strcmp(name, "files") == 0) {
         files_run();
     }

@@ -69,6 +69,8 @@ def _ours(bench: Bench, store: Store, case: Case, table: Table) -> None:
         window = Window(guest)
         guest.produce(series, INTERVAL)
         guest.await_stable(count)
+        guest.set_interval("0")
+        captured = guest.vm.qmp("query-sbckpt")["producer"]["captured"]
         pauses, gap_ms = window.pauses_ms(), window.longest_gap_ms()
         guest.vm.kill()
         stats = node.cpstore_json("stats", series)[1:]
@@ -85,7 +87,7 @@ def _ours(bench: Bench, store: Store, case: Case, table: Table) -> None:
             "Longest": max(pauses),
             "Median / floor": median(pauses) / median(floors),
             "95th / floor": percentile_95(pauses) / median(floors),
-            "Cadence": 1000 * (stops[-1] - stops[0]) / len(stats),
+            "Cadence": 1000 * (stops[-1] - stops[0]) / (captured - 1),
             "Gap": gap_ms,
             "Gap without": gap_before_ms,
             "Stored, MiB": median(each["stored_bytes"] for each in stats) / host.MIB,
