@@ -2,7 +2,6 @@
 /* The contract of backend.h, on both backends and on the one that test/sim uses. */
 /* Label: threaded */
 #include "support/backends.h"
-#include "support/tsan_ceph.h"
 
 #define RACERS 4
 #define ROUNDS 25

@@ -2,7 +2,6 @@
 /* What only the rados: backend has to cope with. Tests that do harm do it to pools of their own. */
 /* Label: threaded */
 #include "support/backends.h"
-#include "support/tsan_ceph.h"
 
 #include <glob.h>
 #include <signal.h>

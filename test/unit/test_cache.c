@@ -7,7 +7,6 @@
 
 #include "support/collect.h"
 #include "support/faults.h"
-#include "support/tsan_ceph.h"
 #include "util/file.h"
 
 #define SIZE (12 * SB_MIB)

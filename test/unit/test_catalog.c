@@ -4,7 +4,6 @@
 #include "catalog/entry.h"
 #include "support/faults.h"
 #include "support/stores.h"
-#include "support/tsan_ceph.h"
 #include "writer/writer.h"
 
 static char id[SBCKPT_ID_BYTES];

@@ -3,7 +3,6 @@
 /* Label: threaded */
 #include "support/faults.h"
 #include "support/stores.h"
-#include "support/tsan_ceph.h"
 
 #define TIB (SB_GIB << 10)
 

@@ -3,7 +3,6 @@
 #include "disk/capture.h"
 #include "disk/disk.h"
 #include "support/disks.h"
-#include "support/tsan_ceph.h"
 
 typedef struct test_producer {
     sbckpt_writer *writer;

@@ -2,7 +2,6 @@
 /* Label: threaded */
 #include "disk/disk.h"
 #include "support/disks.h"
-#include "support/tsan_ceph.h"
 
 static void closing_commits_every_disk_if_any_changed(void **state)
 {

@@ -5,7 +5,6 @@
 
 #include "disk/disk.h"
 #include "support/disks.h"
-#include "support/tsan_ceph.h"
 
 #define TIB (1024 * SB_GIB)
 

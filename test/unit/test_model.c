@@ -2,7 +2,6 @@
 /* Seeded writes, resizes, commits, clones and reads, against plain arrays. */
 /* Label: threaded */
 #include "support/stores.h"
-#include "support/tsan_ceph.h"
 
 #define SERIES_MAX 5
 #define VERSIONS_MAX 48

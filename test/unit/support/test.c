@@ -91,3 +91,17 @@ __attribute__((constructor)) static void folders_isolate(void)
     setenv("SBCKPT_CACHE", test_folder(), 1);
     setenv("SBCKPT_SPILL", test_folder(), 1);
 }
+
+/*
+ * Ceph's libraries are not instrumented, so ThreadSanitizer misses their atomics
+ * and sees races inside them. Races in our own callbacks are still reported.
+ */
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
+
+const char *__tsan_default_suppressions(void)
+{
+    return "race:libceph-common.so\n"
+           "race:ceph::buffer::\n"
+           "race:operator delete\n"
+           "race:std::__cxx11::\n";
+}
