@@ -18,7 +18,7 @@ from devkit.provision import provision_and_enter
 Step = Callable[[Sequence[str]], None]
 
 _EXAMPLES = """examples:
-  tools/check                       everything
+  tools/check                       every step but `long`
   tools/check lint                  every linter: the steps before `unit`
   tools/check format tidy src/pack  some linters, on some files or folders
   tools/check unit -R pack          arguments for ctest
@@ -40,7 +40,7 @@ def _parse_arguments(steps: dict[str, Step]) -> tuple[list[str], list[str]]:
     named = list(itertools.takewhile(lambda word: word == "lint" or word in steps, words))
     if not named:
         parser.parse_args()
-        return list(steps), []
+        return [name for name in steps if name != "long"], []
     chosen = [name for word in named for name in (lint.LINTERS if word == "lint" else [word])]
     return chosen, words[len(named) :]
 
@@ -61,7 +61,7 @@ def main() -> None:
         suites = Suites(stack)
         tests = {
             test.__name__: test
-            for test in (suites.unit, suites.threads, suites.fuzz, suites.system)
+            for test in (suites.unit, suites.threads, suites.fuzz, suites.system, suites.long)
         }
         steps: dict[str, Step] = {**lint.LINTERS, **tests}
         chosen, arguments = _parse_arguments(steps)

@@ -65,3 +65,7 @@ class Suites:
     def system(self, arguments: Sequence[str]) -> None:
         whole_suite = [f"-n{min(JOBS, _MAX_SYSTEM_JOBS)}", "--dist=worksteal", "--durations=10"]
         run(paths.VENV_BIN / "pytest", *(arguments or whole_suite), env=self._env, show=True)
+
+    def long(self, arguments: Sequence[str]) -> None:
+        """The system tests that take minutes each. They have the machine to themselves."""
+        self.system(["-m", "long", "--timeout=1800", "--durations=0", *arguments])
