@@ -32,6 +32,7 @@ if have_block
     'object.c',
     'outgoing.c',
     'pause.c',
+    'plugin-report.c',
     'producer-life.c',
     'state.c',
   ))
