@@ -14,6 +14,7 @@ from devkit import paths
 from devkit.harness.cluster import shared_cluster, temporary_cluster
 from devkit.harness.kvm import KvmHost, make_host_disk
 from devkit.harness.node import NOBODY_UID, Node
+from devkit.harness.slurm import temporary_slurm
 from devkit.harness.store import DirStore, RadosStore
 from devkit.process import ignore_ending_signals, on_ending_signals
 
@@ -133,6 +134,14 @@ def kvm_disk():
 def kvm_host(node, kvm_disk):
     """An emulated machine on which KVM works. Its `run` takes a shell script."""
     return KvmHost(node, kvm_disk)
+
+
+@pytest.fixture
+def slurm(node, workdir):
+    """A SLURM of this test's own, with two CPUs, to which `node` submits."""
+    with temporary_slurm(workdir / "slurm", cpus=2) as slurm:
+        node.env |= slurm.env
+        yield slurm
 
 
 def initialised(node, store):

@@ -11,6 +11,13 @@ from devkit.process import Arg, DevkitError, run, say
 
 _PACKAGE_LIST = Path(__file__).with_name("packages.txt")
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+# These packages start services. The tests need none of them, as they start daemons of their own.
+_SERVICES = {
+    "ceph-common": ("ceph.target", "ceph-crash.service"),
+    "munge": ("munge.service",),
+    "slurmctld": ("slurmctld.service",),
+    "slurmd": ("slurmd.service",),
+}
 
 
 def _wanted() -> set[str]:
@@ -42,10 +49,10 @@ def install_missing() -> None:
     install = ["apt-get", "install", "-qy", "--no-install-recommends", *missing]
     _as_root("env", "DEBIAN_FRONTEND=noninteractive", *install)
 
-    # Ceph's packages start services, of which a local cluster needs none. Where Ceph was
-    # installed before, the services are somebody's own and are left alone.
-    if "ceph-common" not in installed and Path("/run/systemd/system").is_dir():
-        _as_root("systemctl", "disable", "--now", "ceph.target", "ceph-crash.service")
+    # Where a package was installed before, its services are somebody's own and are left alone.
+    for package, services in _SERVICES.items():
+        if package in _installed() - installed and Path("/run/systemd/system").is_dir():
+            _as_root("systemctl", "disable", "--now", *services)
 
 
 class Archive(NamedTuple):
