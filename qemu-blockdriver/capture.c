@@ -15,6 +15,7 @@
 #include "sbckpt/pause.h"
 #include "sbckpt/producer-life.h"
 #include "sbckpt/ram.h"
+#include "sbckpt/replay.h"
 #include "sbckpt/state.h"
 #include "system/kvm.h"
 #include "system/runstate-action.h"
@@ -22,6 +23,10 @@
 
 bool sbckpt_capture_check(SbckptProducer *producer, Error **errp)
 {
+    if (sbckpt_replay_is_on()) {
+        error_setg(errp, "a replay cannot take checkpoints");
+        return false;
+    }
     if (kvm_hwpoisoned_mem()) {
         error_setg(errp, "some of the guest's memory has failed in hardware");
         return false;
@@ -180,6 +185,9 @@ static int host_save(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
     add_ram(parts, blocks);
     add_disks(parts);
     sbckpt_parts_set_guest_time(parts, qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL));
+    if (sbckpt_record_mark(parts, error) < 0) {
+        return error->code;
+    }
     if (kind == SBCKPT_SAVE_FINAL) {
         return 0;
     }

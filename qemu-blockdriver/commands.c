@@ -201,6 +201,7 @@ static SbckptRestoreInfo *restore_info(sbckpt_pager *pager)
         .faults = status.faults,
         .store_faults = status.store_faults,
         .store_wait_ns = status.store_wait_ns,
+        .guest_time_ns = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL),
     };
     return info;
 }

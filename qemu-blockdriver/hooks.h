@@ -7,6 +7,7 @@
 #define SBCKPT_HOOKS_H
 
 #include "qapi/qapi-types-migration.h"
+#include "qapi/qapi-types-run-state.h"
 
 bool sbckpt_parse_uri(const char *uri, SbckptMigrationArgs *args, Error **errp);
 
@@ -35,6 +36,20 @@ void sbckpt_ram_map(void *host, size_t length);
 
 /* Makes all guest RAM fit for the kernel, from now on. */
 void sbckpt_ram_map_all(void);
+
+/* As fopen(), unless @address is sbckpt's.  @version is that of QEMU's logs. */
+FILE *sbckpt_replay_open(const char *address, const char *mode,
+                         uint32_t version);
+
+/* Whether it was.  These four are for any thread. */
+bool sbckpt_replay_is_stored(void);
+
+/* Whether @chr, which QEMU would log, is to be left out. */
+bool sbckpt_replay_skips_chardev(Chardev *chr);
+bool sbckpt_replay_ignores_shutdown(ShutdownCause cause);
+
+/* Ends the process if it is replaying from the store. */
+void sbckpt_replay_lost(const char *cause);
 
 /* Takes the status that QEMU would exit with, and returns the one it must. */
 int sbckpt_finish(int status);

@@ -19,6 +19,7 @@
 #include "sbckpt/machine.h"
 #include "sbckpt/producer-life.h"
 #include "sbckpt/ram.h"
+#include "sbckpt/replay.h"
 #include "sbckpt/state.h"
 #include "system/block-backend.h"
 #include "system/runstate.h"
@@ -148,6 +149,21 @@ static void warn_of_private_series(void)
     }
 }
 
+static int devices_restore(sbckpt_snapshot *checkpoint, sbckpt_error *error)
+{
+    int ret;
+
+    if (!sbckpt_replay_is_on()) {
+        return sbckpt_state_load(checkpoint, error);
+    }
+    sbckpt_replay_prepare(checkpoint);
+    ret = sbckpt_state_load(checkpoint, error);
+    if (ret == 0) {
+        sbckpt_replay_begin();
+    }
+    return ret;
+}
+
 /* RAM comes before the devices, which read and write it as they load. */
 static int restore_load(sbckpt_snapshot *checkpoint, SbckptLoad when,
                         sbckpt_error *error)
@@ -159,7 +175,7 @@ static int restore_load(sbckpt_snapshot *checkpoint, SbckptLoad when,
     if (sbckpt_load_parse(SbckptLoad_str(when), &load, error) ||
         sbckpt_drives_move(checkpoint, error) ||
         sbckpt_ram_restore(checkpoint, load, error) ||
-        sbckpt_state_load(checkpoint, error)) {
+        devices_restore(checkpoint, error)) {
         /* What does not fit here is a machine that differs, not a misuse. */
         if (error->code == -EINVAL || error->code == -ENOENT) {
             error->code = -ENOEXEC;
@@ -179,7 +195,10 @@ static int restore_load(sbckpt_snapshot *checkpoint, SbckptLoad when,
 
 static void restore_complete(MigrationIncomingState *mis)
 {
-    qemu_announce_self(&mis->announce_timer, migrate_announce_params());
+    /* A guest sees the announcement, and no log would have it. */
+    if (!sbckpt_replay_is_stored()) {
+        qemu_announce_self(&mis->announce_timer, migrate_announce_params());
+    }
     if (autostart) {
         vm_start();
     } else {

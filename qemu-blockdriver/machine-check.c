@@ -4,6 +4,7 @@
  * back ends play no part.
  */
 #include "qemu/osdep.h"
+#include "qapi/util.h"
 #include "qemu/units.h"
 #include "machine-compare.h"
 #include "machine-internal.h"
@@ -47,6 +48,28 @@ static char *features_only_in(const QDict *a, const QDict *b)
     return g_string_free(names, false);
 }
 
+static bool is_under(const QDict *machine, const char *accelerator)
+{
+    return g_str_equal(text_of(dict_of(machine, "accelerator"), "name"),
+                       accelerator);
+}
+
+/* How to take checkpoints under KVM that do without the @missing features. */
+static char *remedy_for(const QDict *cpu, const char *missing)
+{
+    g_auto(GStrv) names = g_strsplit(missing + 1, " ", -1);
+    GString *text = g_string_new("");
+
+    g_string_printf(text, "; to restore under tcg, record with -cpu %s,kvm=off",
+                    text_of(cpu, "model"));
+    for (char **name = names; *name; name++) {
+        if (!g_str_has_prefix(*name, "kvm")) {
+            g_string_append_printf(text, ",-%s", *name);
+        }
+    }
+    return g_string_free(text, false);
+}
+
 static bool check_cpu(const QDict *theirs, const QDict *ours, Error **errp)
 {
     static const char *const ignored[] = { "model-id", NULL };
@@ -58,18 +81,45 @@ static bool check_cpu(const QDict *theirs, const QDict *ours, Error **errp)
                                               dict_of(there, "features"));
 
     if (*missing || *extra) {
+        g_autofree char *remedy =
+            *missing && is_under(theirs, "kvm") && is_under(ours, "tcg") ?
+            remedy_for(there, missing) : g_strdup("");
+
         error_setg(errp, "the CPU is %s under %s in the checkpoint, but %s "
-                   "under %s here, which%s%s%s%s%s", text_of(there, "model"),
+                   "under %s here, which%s%s%s%s%s%s", text_of(there, "model"),
                    text_of(dict_of(theirs, "accelerator"), "name"),
                    text_of(here, "model"),
                    text_of(dict_of(ours, "accelerator"), "name"),
                    *missing ? " lacks" : "", missing,
                    *missing && *extra ? " and" : "", *extra ? " adds" : "",
-                   extra);
+                   extra, remedy);
         return false;
     }
     return check_members(dict_of(there, "identity"), dict_of(here, "identity"),
                          ignored, "the CPU", errp);
+}
+
+/* How many of icount's timers a machine has: none, one, or all three. */
+static int icount_timers(const QDict *machine)
+{
+    const QDict *icount = dict_of(machine, "icount");
+    bool sleeps = true;
+
+    qapi_bool_parse("sleep", text_of(icount, "sleep"), &sleeps, NULL);
+    return g_str_equal(text_of(icount, "shift"), "auto") ? 3 :
+           qdict_haskey(icount, "shift") && sleeps;
+}
+
+/* QEMU would crash as it loaded a timer that it does not have. */
+static bool check_icount(const QDict *theirs, const QDict *ours, Error **errp)
+{
+    if (icount_timers(theirs) > icount_timers(ours)) {
+        error_setg(errp, "the checkpoint was taken with -icount shift=%s, "
+                   "which is missing here",
+                   text_of(dict_of(theirs, "icount"), "shift"));
+        return false;
+    }
+    return true;
 }
 
 static bool check_smp(const QDict *theirs, const QDict *ours, Error **errp)
@@ -309,6 +359,7 @@ bool sbckpt_machine_check(sbckpt_snapshot *checkpoint, Error **errp)
     /* In an order that names a cause before its effects. */
     if (!check_board(theirs, ours, errp) || !check_memory(theirs, ours, errp) ||
         !check_smp(theirs, ours, errp) || !check_cpu(theirs, ours, errp) ||
+        !check_icount(theirs, ours, errp) ||
         !check_devices(theirs, ours, errp) ||
         !check_blocks(theirs, ours, errp)) {
         error_prepend(errp, "%s is of another machine: ", id);

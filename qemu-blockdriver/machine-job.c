@@ -16,6 +16,8 @@
 #include "qemu/module.h"
 #include "qemu/timer.h"
 #include "qom/object_interfaces.h"
+#include "system/cpus.h"
+#include "system/replay.h"
 #include "system/runstate.h"
 #include "machine.h"
 #include "producer-life.h"
@@ -30,11 +32,16 @@ struct SbckptJob {
     int64_t fd;         /* negative for no supervisor */
 
     QEMUTimer *timer;
-    bool reached_end;
     Notifier shutdown;
 };
 
 static int last_signal;
+static bool reached_end;
+
+void sbckpt_job_note_end(void)
+{
+    reached_end = true;
+}
 
 void sbckpt_job_note_signal(int signal)
 {
@@ -51,7 +58,7 @@ static void job_report(Notifier *notifier, void *data)
         line = g_strdup_printf("%s %d\n", ShutdownCause_str(cause),
                                qatomic_read(&last_signal));
     } else {
-        line = g_strdup_printf("%s\n", job->reached_end ?
+        line = g_strdup_printf("%s\n", reached_end ?
                                "until" : ShutdownCause_str(cause));
     }
     /* Nobody is left to tell if this fails. */
@@ -61,13 +68,12 @@ static void job_report(Notifier *notifier, void *data)
 /* With a producer, nothing that the guest has done is left to be redone. */
 static void coroutine_fn job_save_and_quit(void *opaque)
 {
-    SbckptJob *job = opaque;
     Error *err = NULL;
 
     if (sbckpt_producer_current()) {
         qapi_free_SbckptSaved(qmp_sbckpt_save(NULL, &err));
     }
-    job->reached_end = !err;
+    reached_end = !err;
     if (err) {
         error_reportf_err(err, "cannot take the job's last checkpoint: ");
     }
@@ -90,6 +96,30 @@ static void job_time_is_up(void *opaque)
 {
     /* Stopping waits for the virtual clock's timers, and this is one. */
     aio_bh_schedule_oneshot(qemu_get_aio_context(), job_end, opaque);
+}
+
+/* A recording must not log it, since its replays will have no such timer. */
+static QEMUTimer *guest_timer_new(QEMUTimerCB *callback, void *opaque)
+{
+    int attributes = replay_mode ? QEMU_TIMER_ATTR_EXTERNAL : 0;
+
+    return timer_new_full(NULL, QEMU_CLOCK_VIRTUAL, SCALE_NS, attributes,
+                          callback, opaque);
+}
+
+static void pause_time_is_up(void *opaque)
+{
+    qemu_system_vmstop_request_prepare();
+    qemu_system_vmstop_request(RUN_STATE_PAUSED);
+    cpu_stop_current();
+}
+
+void qmp_sbckpt_pause_at(int64_t guest_time_ns, Error **errp)
+{
+    static QEMUTimer *timer;
+
+    timer = timer ?: guest_timer_new(pause_time_is_up, NULL);
+    timer_mod(timer, guest_time_ns);
 }
 
 /* The supervisor fills the boot files while QEMU is being loaded. */
@@ -119,7 +149,7 @@ static void job_complete(UserCreatable *uc, Error **errp)
         qemu_register_shutdown_notifier(&job->shutdown);
     }
     if (job->until_ns >= 0) {
-        job->timer = timer_new_ns(QEMU_CLOCK_VIRTUAL, job_time_is_up, job);
+        job->timer = guest_timer_new(job_time_is_up, job);
         timer_mod(job->timer, job->until_ns);
     }
 }

@@ -35,6 +35,9 @@ const SbckptMachineFile *sbckpt_machine_files(Error **errp);
 /* Fails, naming the difference, unless @checkpoint is of this machine. */
 bool sbckpt_machine_check(sbckpt_snapshot *checkpoint, Error **errp);
 
+/* Tells an sbckpt-job that the guest has come as far as was asked. */
+void sbckpt_job_note_end(void);
+
 /* Tells an sbckpt-job which signal ends QEMU. Safe in a signal handler. */
 void sbckpt_job_note_signal(int signal);
 

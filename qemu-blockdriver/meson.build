@@ -34,11 +34,20 @@ if have_block
     'pause.c',
     'plugin-report.c',
     'producer-life.c',
+    'replay-compare.c',
+    'replay-console.c',
+    'replay-devices.c',
+    'replay-log.c',
+    'replay-play.c',
+    'replay-record.c',
+    'replay-report.c',
+    'replay-watchdog.c',
     'state.c',
   ))
 
   specific_ss.add(when: 'CONFIG_SYSTEM_ONLY', if_true: [libsbckpt, files(
     'dirty-log.c',
     'ram.c',
+    'vcpu.c',
   )])
 endif

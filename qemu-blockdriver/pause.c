@@ -10,6 +10,7 @@
 #include "sbckpt/main-thread.h"
 #include "sbckpt/pause.h"
 #include "sbckpt/ram.h"
+#include "sbckpt/replay.h"
 #include "system/cpu-timers.h"
 #include "system/cpus.h"
 #include "system/replay.h"
@@ -33,6 +34,7 @@ static struct {
     int64_t began_ns;
     int64_t put_off_ns;     /* since when; 0 if it is not */
     int64_t insist_ns;      /* when next to insist */
+    bool is_unseen;         /* see guest_keep_out() */
     bool is_held;           /* left stopped, and not yet concluded */
 } state;
 
@@ -116,12 +118,32 @@ static bool machine_is_between_states(void)
 static void guest_release(bool devices_stopped)
 {
     cpu_enable_ticks();
+    if (state.is_unseen) {
+        return;
+    }
     runstate_set(state.before);
     if (devices_stopped) {
         vm_state_notify(true, state.before);
     }
     vm_set_suspended(false);
     resume_all_vcpus();
+}
+
+/*
+ * A recorded guest's vCPU is kept out by the replay mutex already.  Stopping it
+ * as well would tell the devices, and what they did then would be in no replay.
+ */
+static bool guest_keep_out(int64_t grace_ns)
+{
+    qapi_event_send_stop();
+    cpu_disable_ticks();
+    if (!sbckpt_record_settle(state.began_ns + grace_ns) ||
+        machine_is_between_states()) {
+        guest_release(false);
+        qapi_event_send_resume();
+        return false;
+    }
+    return true;
 }
 
 static bool guest_halt(RunState halted, int64_t grace_ns)
@@ -135,7 +157,7 @@ static bool guest_halt(RunState halted, int64_t grace_ns)
 
     if ((state.before == RUN_STATE_RUNNING && !vcpus_halt(deadline_ns)) ||
         !requests_run_out(deadline_ns) || machine_is_between_states() ||
-        !replay_can_snapshot()) {
+        !sbckpt_record_settle(deadline_ns)) {
         guest_release(false);
         qapi_event_send_resume();
         return false;
@@ -163,17 +185,20 @@ bool sbckpt_pause_begin(bool may_stay)
     bool is_live = runstate_is_live(before);
     int64_t now_ns = get_clock();
     bool insists = should_insist(now_ns) && is_live;
+    int64_t grace_ns = insists ? INSIST_GRACE_NS : GRACE_NS;
 
     if ((store_is_awaited() && !insists) || machine_is_between_states() ||
-        !replay_can_snapshot()) {
+        (!is_live && !sbckpt_record_settle(now_ns + grace_ns))) {
         return false;
     }
 
     state.before = before;
     state.began_ns = now_ns;
+    state.is_unseen = replay_mode == REPLAY_MODE_RECORD && !may_stay;
     if (is_live &&
-        !guest_halt(may_stay ? RUN_STATE_FINISH_MIGRATE : RUN_STATE_SAVE_VM,
-                    insists ? INSIST_GRACE_NS : GRACE_NS)) {
+        !(state.is_unseen ? guest_keep_out(grace_ns) :
+          guest_halt(may_stay ? RUN_STATE_FINISH_MIGRATE : RUN_STATE_SAVE_VM,
+                     grace_ns))) {
         return false;
     }
     state.put_off_ns = 0;

@@ -12,6 +12,7 @@
 #include "sbckpt/main-thread.h"
 #include "sbckpt/producer-life.h"
 #include "sbckpt/ram.h"
+#include "sbckpt/replay.h"
 #include "system/reset.h"
 #include "system/runstate.h"
 #include "system/system.h"
@@ -237,6 +238,7 @@ static int producer_close(SbckptProducer *producer)
         error_report("sbckpt: could not finish series '%s': %s",
                      producer->options->series, closing.error.message);
     }
+    sbckpt_record_end();
     sbckpt_log_stop();
     return closing.ret;
 }
@@ -273,6 +275,7 @@ int sbckpt_finish(int status)
     int ret = current ? producer_close(current) : 0;
 
     status = status ?: sbckpt_exit_status(ret);
+    sbckpt_replay_finish();
     if (!sbckpt_drives_are_durable()) {
         sbckpt_stores_set_timeout(EXIT_TIMEOUT_NS);
         sbckpt_ram_exit_if_stuck(EXIT_TIMEOUT_NS / 2, status);

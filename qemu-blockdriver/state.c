@@ -4,9 +4,14 @@
 #include "migration/global_state.h"
 #include "migration/qemu-file.h"
 #include "migration/savevm.h"
+#include "migration/vmstate.h"
 #include "qemu/units.h"
+#include "sbckpt/replay.h"
 #include "sbckpt/state.h"
+#include "sbckpt/vcpu.h"
 #include "system/cpus.h"
+#include "system/kvm.h"
+#include "system/replay.h"
 
 #define STATE_VOLUME "state"
 #define STATE_BYTES_USUAL (120 * KiB)
@@ -31,7 +36,51 @@ int sbckpt_state_save(sbckpt_parts *parts, sbckpt_error *error)
                                    "a device could not save its state") : 0;
 }
 
-static bool stream_load(QIOChannelBuffer *buffer)
+#define VMSTATE_PASSED_OVER(section, version, bytes) \
+    .name = section, .version_id = version, .minimum_version_id = version, \
+    .fields = (const VMStateField[]) { \
+        VMSTATE_UNUSED(bytes), VMSTATE_END_OF_LIST() \
+    }
+
+/* Every KVM machine has one.  A guest that could see it is refused earlier. */
+static const VMStateDescription kvmclock_passed_over = {
+    VMSTATE_PASSED_OVER("kvmclock", 1, 8),
+    .subsections = (const VMStateDescription *const[]) {
+        &(const VMStateDescription) {
+            VMSTATE_PASSED_OVER("kvmclock/clock_is_reliable", 1, 1),
+        },
+        NULL
+    },
+};
+
+/* A recorded guest's place in its log. */
+static const VMStateDescription replay_passed_over = {
+    VMSTATE_PASSED_OVER("replay", 3, 61),
+};
+
+/* Makes room for the sections that this machine has no device for. */
+static bool devices_load(QEMUFile *file, int64_t guest_time_ns)
+{
+    static char nothing;
+    bool loaded;
+
+    if (!kvm_enabled()) {
+        vmstate_register(NULL, 0, &kvmclock_passed_over, &nothing);
+    }
+    if (replay_mode == REPLAY_MODE_NONE) {
+        vmstate_register(NULL, 0, &replay_passed_over, &nothing);
+    }
+    sbckpt_record_will_load();
+    sbckpt_vcpu_will_load(guest_time_ns);
+    loaded = qemu_load_device_state(file) == 0;
+    sbckpt_vcpu_loaded(guest_time_ns);
+    sbckpt_record_loaded();
+    vmstate_unregister(NULL, &kvmclock_passed_over, &nothing);
+    vmstate_unregister(NULL, &replay_passed_over, &nothing);
+    return loaded;
+}
+
+static bool stream_load(QIOChannelBuffer *buffer, int64_t guest_time_ns)
 {
     QEMUFile *file = qemu_file_new_input(QIO_CHANNEL(buffer));
     bool loaded = qemu_get_be32(file) == QEMU_VM_FILE_MAGIC &&
@@ -39,7 +88,7 @@ static bool stream_load(QIOChannelBuffer *buffer)
 
     if (loaded) {
         cpu_synchronize_all_pre_loadvm();
-        loaded = qemu_load_device_state(file) == 0;
+        loaded = devices_load(file, guest_time_ns);
     }
     qemu_fclose(file);
     return loaded;
@@ -47,7 +96,8 @@ static bool stream_load(QIOChannelBuffer *buffer)
 
 int sbckpt_state_load(sbckpt_snapshot *checkpoint, sbckpt_error *error)
 {
-    const char *id = sbckpt_snapshot_get_info(checkpoint)->id;
+    const sbckpt_info *info = sbckpt_snapshot_get_info(checkpoint);
+    const char *id = info->id;
     const sbckpt_volume *volume;
     QIOChannelBuffer *buffer;
     int ret;
@@ -61,7 +111,7 @@ int sbckpt_state_load(sbckpt_snapshot *checkpoint, sbckpt_error *error)
     buffer = qio_channel_buffer_new(sbckpt_volume_size(volume));
     buffer->usage = buffer->capacity;
     ret = sbckpt_volume_read(volume, 0, buffer->data, buffer->usage, error);
-    if (ret == 0 && !stream_load(buffer)) {
+    if (ret == 0 && !stream_load(buffer, info->guest_time_ns)) {
         ret = sbckpt_error_setf(error, -ENOEXEC, "%s: this machine's devices "
                                 "cannot load the saved state", id);
     }

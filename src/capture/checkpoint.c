@@ -143,7 +143,8 @@ static int write_parts(attempt *self)
     sb_parts_clear(&producer->written);
     producer->written = self->saved;
     producer->written_serial = sb_commit_serial(self->commit);
-    self->saved = (sbckpt_parts){.guest_time_ns = self->saved.guest_time_ns};
+    self->saved = (sbckpt_parts){.guest_time_ns = self->saved.guest_time_ns,
+                                 .recording = self->saved.recording};
     return 0;
 }
 
@@ -157,6 +158,7 @@ static int fill_commit(attempt *self)
 
     SB_TRY(sb_memory_write(producer->memory, &self->error));
     SB_TRY(sb_cuts_save(&self->order->cuts, self->commit, &self->error));
+    SB_TRY(sb_recording_save(&self->saved.recording, producer->writer, self->commit, &self->error));
     return self->has_ram ? write_parts(self) : 0;
 }
 
@@ -181,12 +183,13 @@ static void end_commit(attempt *self, const sb_memory_counts *counts, int result
     bool follows_origin = origin && sb_commit_base_serial(self->commit) == 0 &&
                           sb_writer_stable_serial(self->producer->writer) == 0;
     sb_commit_ending ending = {
-        .info = SBCKPT_INIT(sbckpt_commit_info,
-                            .kind = self->has_ram ? SBCKPT_CHECKPOINT : SBCKPT_IMAGE,
-                            .final = self->kind == SBCKPT_SAVE_FINAL,
-                            .parent = follows_origin ? sbckpt_snapshot_get_info(origin)->id : NULL,
-                            .tag = self->order->options.tag, .time_ns = self->time_ns,
-                            .guest_time_ns = self->saved.guest_time_ns),
+        .info = SBCKPT_INIT(
+            sbckpt_commit_info, .kind = self->has_ram ? SBCKPT_CHECKPOINT : SBCKPT_IMAGE,
+            .final = self->kind == SBCKPT_SAVE_FINAL,
+            .parent = follows_origin ? sbckpt_snapshot_get_info(origin)->id : NULL,
+            .tag = self->order->options.tag, .time_ns = self->time_ns,
+            .guest_time_ns = self->saved.guest_time_ns, .recording = self->saved.recording.id,
+            .instructions = self->saved.recording.instructions),
         .pause_ns = self->pause_ns,
         .precopied_pages = counts->precopied_pages,
         .cow_pages = counts->cow_pages,

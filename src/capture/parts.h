@@ -3,7 +3,7 @@
 #ifndef SB_CAPTURE_PARTS_H
 #define SB_CAPTURE_PARTS_H
 
-#include "util/base.h"
+#include "capture/recording.h"
 
 typedef enum sb_part_kind {
     SB_PART_RAM,
@@ -26,6 +26,7 @@ struct sbckpt_parts {
     sb_part *items;
     size_t count, capacity;
     int64_t guest_time_ns;
+    sb_recording_cut recording;
     sbckpt_error failure; /* the first */
 };
 

@@ -87,6 +87,8 @@ int sb_entry_parse(const sbckpt_store *store, const sb_series *series, const sb_
         .tags = (const char *const *)message->tags,
         .tag_count = message->n_tags,
         .stats = &entry->stats,
+        .recording = message->recording,
+        .instructions = message->instructions,
     };
     entry->message = SB_STEAL(message);
     return 0;
@@ -215,6 +217,8 @@ int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t n
     message.parent = (char *)(info->parent ? info->parent : "");
     message.time_ns = info->time_ns;
     message.guest_time_ns = info->guest_time_ns;
+    message.recording = info->recording;
+    message.instructions = info->instructions;
     message.tags = &tag;
     message.n_tags = tag != NULL;
     message.stats = &figures;

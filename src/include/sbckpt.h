@@ -24,6 +24,7 @@
 #include <sbckpt/pager.h>
 #include <sbckpt/prefetch.h>
 #include <sbckpt/producer.h>
+#include <sbckpt/recording.h>
 #include <sbckpt/retention.h>
 #include <sbckpt/series.h>
 #include <sbckpt/snapshot.h>

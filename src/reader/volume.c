@@ -68,6 +68,16 @@ static int range_check(const sbckpt_volume *volume, uint64_t offset, uint64_t le
                    volume->snapshot->root.id, length, offset, volume->name, size);
 }
 
+int sbckpt_volume_read_pages(const sbckpt_volume *volume, const uint64_t *pages, size_t count,
+                             sbckpt_page_fn *on_page, void *opaque, sbckpt_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        if (pages[i] >= sb_pages_in(volume->tree.size_bytes) || (i > 0 && pages[i] <= pages[i - 1]))
+            return sb_fail(error, -EINVAL, "%s: page %" PRIu64 " is out of order, or not in %s",
+                           volume->snapshot->root.id, pages[i], volume->name);
+    return count ? pages_fetch(volume, pages, count, on_page, opaque, error) : 0;
+}
+
 typedef struct byte_read {
     uint8_t *buffer;
     uint64_t offset, end;

@@ -37,7 +37,8 @@ static int clone_commit(sbckpt_writer *writer, const sbckpt_snapshot *snapshot,
     const sbckpt_info *source = &snapshot->entry.info;
     sbckpt_commit_info info =
         SBCKPT_INIT(sbckpt_commit_info, .kind = source->kind, .final = source->final,
-                    .parent = source->id, .guest_time_ns = source->guest_time_ns);
+                    .parent = source->id, .guest_time_ns = source->guest_time_ns,
+                    .recording = source->recording, .instructions = source->instructions);
     return sbckpt_commit_finish(commit, &info, id, error);
 }
 

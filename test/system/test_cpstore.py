@@ -44,6 +44,8 @@ def test_listings_report_what_was_committed(node, store, disk):
         "guest_time_ns": 0,
         "tags": ["clean"],
         "final": False,
+        "exact": False,
+        "instructions": None,
     }
     assert (second["id"], second["parent"], second["tags"]) == ("base@2", "base@1", [])
     assert node.cpstore_json("ls") == [

@@ -1,8 +1,14 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Under KVM, both the host and the accelerator have a say in what the guest sees."""
 
+import re
 
-def test_a_kvm_guest_is_restored_under_kvm_by_its_id_alone(kvm_host):
+import pytest
+
+PORTABLE_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,kvm=off"
+
+
+def test_a_kvm_guest_is_restored_by_its_id_alone_and_under_tcg_if_its_cpu_allows(kvm_host):
     output = kvm_host.run("""
         cpstore init
         qemu-system-x86_64 -accel kvm -cpu host -smp 2 -m 32M -display none -daemonize \\
@@ -13,5 +19,37 @@ def test_a_kvm_guest_is_restored_under_kvm_by_its_id_alone(kvm_host):
         cpstore restore s@1 --until 100ms -- -accel tcg 2>&1 || echo "status $?"
     """)
     assert "accel kvm\n" in output
-    assert "under tcg here, which lacks" in output
     assert "status 1\n" in output
+    refusal = re.search(r"under tcg here, which lacks(.*); .* record with (-cpu \S+)\n", output)
+    assert " kvmclock" in refusal[1]
+
+    kvm_host.run(f"""
+        qemu-system-x86_64 -accel kvm {refusal[2]} -smp 2 -m 32M -display none -daemonize \\
+            -object sbckpt,id=ck,series=advised
+        cpstore commit advised --stop
+        cpstore restore advised@1 --until 100ms -- -accel tcg
+    """)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_linux_goes_on_under_tcg_from_where_it_was_under_kvm(kvm_host):
+    """The workload checks all that it wrote before, and sleeps on timers between its steps."""
+    kvm_host.run(f"""
+        cpstore init
+        qemu-img create -q -f sbckpt sbckpt:base 8M
+        guest source "workload busy 1 0 20" -cpu {PORTABLE_CPU} -object sbckpt,id=ck,series=run \\
+            -drive driver=sbckpt,image=base@1,if=virtio
+        await source 'busy: round'
+        cpstore commit run --stop
+    """)
+    for name, option in [("plain", "-accel tcg"), ("counted", "-icount shift=auto")]:
+        output = kvm_host.run(f"""
+            : >{name}.log
+            cpstore restore run@1 -- {option} -serial file:{name}.log & echo $! >{name}.pid
+            await {name} 'busy: round|CORRUPT'
+            kill "$(cat {name}.pid)"
+            cat {name}.log
+        """)
+        assert "busy: round" in output
+        assert "CORRUPT" not in output

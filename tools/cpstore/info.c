@@ -26,6 +26,8 @@ static void text_report(const sbckpt_snapshot *snapshot)
     printf("time:        %s\n", phrase_time(info->time_ns, false).text);
     if (info->guest_time_ns > 0)
         printf("guest time:  %s\n", phrase_duration((uint64_t)info->guest_time_ns).text);
+    if (info->recording)
+        printf("exact:       at instruction %" PRIu64 "\n", info->instructions);
     if (info->stats->pause_ns > 0)
         printf("pause:       %s\n", phrase_duration(info->stats->pause_ns).text);
     printf("stored:      %s\n", phrase_size(info->stats->stored_bytes).text);

@@ -138,8 +138,10 @@ json_t *info_to_json(const sbckpt_info *info)
     json_t *tags = json_array();
     for (size_t i = 0; i < info->tag_count; i++)
         json_array_append_new(tags, json_string(info->tags[i]));
-    return json_pack("{ss ss ss? ss sI so sb}", "id", info->id, "kind", kind_name(info->kind),
-                     "parent", info->parent, "time", phrase_time(info->time_ns, true).text,
-                     "guest_time_ns", (json_int_t)info->guest_time_ns, "tags", tags, "final",
-                     info->final);
+    json_t *instructions = info->recording ? json_integer((json_int_t)info->instructions) : NULL;
+    return json_pack("{ss ss ss? ss sI so sb sb so?}", "id", info->id, "kind",
+                     kind_name(info->kind), "parent", info->parent, "time",
+                     phrase_time(info->time_ns, true).text, "guest_time_ns",
+                     (json_int_t)info->guest_time_ns, "tags", tags, "final", info->final, "exact",
+                     info->recording != 0, "instructions", instructions);
 }

@@ -2,9 +2,12 @@
 #include "restore.h"
 
 #include "output.h"
+#include "restore_exact.h"
 
 typedef struct request {
-    bool wait, until_next;
+    bool wait, exact, hold;
+    bool until_snapshot;
+    const char *until_id; /* of that snapshot; NULL for the next */
     uint64_t duration_ns; /* 0 for none */
     const char *series, *interval, *load;
 } request;
@@ -18,17 +21,32 @@ static bool is_load_mode(const char *mode)
     return false;
 }
 
+static int exact_check(cli *c, const request *r)
+{
+    if (!r->exact && (r->hold || cli_text(c, "report")))
+        return cli_fail_usage(c, "--%s needs --exact", r->hold ? "hold" : "report");
+    if (r->exact && !r->until_snapshot)
+        return cli_fail_usage(c, "with --exact, --until is next or an id");
+    if (r->exact && r->series)
+        return cli_fail_usage(c, "--exact takes no checkpoints, so --series cannot go with it");
+    return 0;
+}
+
 static int request_parse(cli *c, request *r)
 {
     const char *until = cli_text(c, "until");
     *r = (request){
         .wait = cli_flag(c, "wait"),
-        .until_next = until && strcmp(until, "next") == 0,
+        .exact = cli_flag(c, "exact"),
+        .hold = cli_flag(c, "hold"),
+        .until_id = until && strchr(until, '@') ? until : NULL,
         .series = cli_text(c, "series"),
         .interval = cli_text(c, "interval"),
         .load = cli_text(c, "load"),
     };
-    if (!r->until_next)
+    r->until_snapshot = until ? r->until_id || strcmp(until, "next") == 0 : r->exact;
+    CLI_TRY(exact_check(c, r));
+    if (!r->until_snapshot)
         CLI_TRY(cli_duration(c, "until", &r->duration_ns));
     if (r->series)
         CLI_TRY(sbckpt_series_name_check(r->series, &c->error));
@@ -51,8 +69,10 @@ static int snapshot_open(cli *c, const request *r, sbckpt_snapshot **snapshot)
     return cli_snapshot_open(c, id, snapshot);
 }
 
-static int refuse_image(cli *c, const sbckpt_info *info)
+static int refuse_image(cli *c, const request *r, const sbckpt_info *info)
 {
+    if (info->final && r->exact)
+        return cli_fail(c, -ENOENT, "%s is a final image, at which no interval begins", info->id);
     if (info->final) {
         cli_say("%s: the job has finished; its guest powered off, and these are its disks",
                 info->id);
@@ -87,10 +107,14 @@ static void plan_draw(const cli *c, const request *r, restore_plan *plan)
                     plan->store_options, restore_member(plan, "interval", r->interval));
 }
 
-static void find_end(const request *r, restore_plan *plan)
+static void find_end(const request *r, restore_plan *plan, restore_exact *exact)
 {
-    if (r->until_next) {
-        restore_end_at_next(plan, r->wait);
+    if (r->until_snapshot) {
+        restore_end end = restore_find_end(plan, r->until_id, r->wait);
+        if (r->exact)
+            restore_exact_aim(exact, plan, &end, r->hold);
+        else if (!end.final)
+            plan->until_ns = end.guest_time_ns;
     } else if (r->duration_ns != 0) {
         int64_t start_ns = sbckpt_snapshot_get_info(plan->checkpoint)->guest_time_ns;
         if (__builtin_add_overflow(start_ns, r->duration_ns, &plan->until_ns))
@@ -135,14 +159,17 @@ static int find_qemu(cli *c, char path[PATH_MAX])
     return 0;
 }
 
-static int plan_carry_out(cli *c, const request *r, restore_plan *plan, restore_qemu *qemu)
+static int plan_carry_out(cli *c, const request *r, restore_plan *plan, restore_exact *exact,
+                          restore_qemu *qemu)
 {
     char program[PATH_MAX];
     CLI_TRY(find_qemu(c, program));
+    if (r->exact)
+        restore_exact_begin(exact, plan);
     plan_draw(c, r, plan);
     /* Last, since it may wait long, and whatever else is wrong should be told at once. */
     if (plan->error.code == 0)
-        find_end(r, plan);
+        find_end(r, plan, exact);
     if (plan->error.code == 0 && !plan->dry_run)
         restore_qemu_start(plan, program, qemu);
 
@@ -153,18 +180,28 @@ static int plan_carry_out(cli *c, const request *r, restore_plan *plan, restore_
 }
 
 /* Leaves `qemu` as it is if there is nothing to run. */
-static int start(cli *c, restore_qemu *qemu)
+static int start(cli *c, const request *r, restore_exact *exact, restore_qemu *qemu)
 {
-    request r;
     CLI_AUTO_SNAPSHOT sbckpt_snapshot *snapshot = NULL;
-    CLI_TRY(request_parse(c, &r));
-    CLI_TRY(snapshot_open(c, &r, &snapshot));
+    CLI_TRY(snapshot_open(c, r, &snapshot));
     if (sbckpt_snapshot_get_info(snapshot)->kind != SBCKPT_CHECKPOINT)
-        return refuse_image(c, sbckpt_snapshot_get_info(snapshot));
+        return refuse_image(c, r, sbckpt_snapshot_get_info(snapshot));
 
     CLI_CLEANUP(restore_plan_close) restore_plan plan;
     restore_plan_open(&plan, snapshot, c->rest_count, c->rest);
-    return plan_carry_out(c, &r, &plan, qemu);
+    return plan_carry_out(c, r, &plan, exact, qemu);
+}
+
+static int job_run(cli *c, const request *r, restore_exact *exact)
+{
+    restore_qemu qemu = {0};
+    CLI_TRY(start(c, r, exact, &qemu));
+    if (qemu.pid == 0)
+        return 0;
+    /* QEMU has a connection of its own, so a job costs the store only one. */
+    sbckpt_store_close(c->store);
+    c->store = NULL;
+    return restore_qemu_wait(&qemu);
 }
 
 static int run(cli *c)
@@ -175,14 +212,11 @@ static int run(cli *c)
         return cli_fail_errno(c, "cannot set SBCKPT_TIMEOUT");
     restore_catch_signals();
 
-    restore_qemu qemu = {0};
-    CLI_TRY(start(c, &qemu));
-    if (qemu.pid == 0)
-        return 0;
-    /* QEMU has a connection of its own, so a job costs the store only one. */
-    sbckpt_store_close(c->store);
-    c->store = NULL;
-    return restore_qemu_wait(&qemu);
+    request r;
+    restore_exact exact = RESTORE_EXACT_INIT;
+    CLI_TRY(request_parse(c, &r));
+    int result = job_run(c, &r, &exact);
+    return cli_flag(c, "dry-run") ? result : restore_exact_end(&exact, c, result);
 }
 
 const cli_command command_restore = {
@@ -198,12 +232,16 @@ const cli_command command_restore = {
         "guest powers off or reaches --until, or if ID is the final image of a job, and\n"
         "with 128 + the signal when signalled.",
     .example = "cpstore restore build@42 -- -serial stdio\n"
+               "cpstore restore run@7 --exact --report 7.json\n"
                "cpstore restore job@latest --series job --interval 5m",
     .options =
         (const cli_option[]){
-            {"wait", NULL, "wait for ID and, with --until next, for the one after it"},
-            {"until", "next|DURATION",
-             "stop at the next checkpoint, or after this much guest time"},
+            {"wait", NULL, "wait for ID, and for the checkpoint of --until"},
+            {"until", "next|ID|DURATION",
+             "stop at a later checkpoint, or after this much guest time"},
+            {"exact", NULL, "replay a recording, and compare with each checkpoint"},
+            {"hold", NULL, "with --exact, pause at each checkpoint on the way"},
+            {"report", "FILE", "with --exact, write the outcome there as JSON"},
             {"series", "NAME", "go on taking checkpoints, into this series"},
             {"interval", "DURATION", "between those checkpoints (default: on request only)"},
             {"load", "MODE", "auto, lazy, background or eager (default: auto)"},

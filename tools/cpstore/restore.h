@@ -17,7 +17,7 @@
 
 #include "cli.h"
 
-#define RESTORE_FILES_MAX 8
+#define RESTORE_FILES_MAX 9
 #define RESTORE_AUTO_FREE CLI_CLEANUP(restore_free_pointer)
 #define RESTORE_TEXT_PRINTF(n) __attribute__((format(printf, n, (n) + 1)))
 
@@ -42,6 +42,7 @@ typedef struct restore_plan {
     const char *id;
     const char *store_options; /* ",store=…", for whatever in QEMU opens the store */
     bool dry_run;
+    bool is_exact;     /* a replay, which brings its own -icount */
     int64_t until_ns;  /* the guest time at which to stop; negative for never */
     json_t *machine;   /* the description */
     json_t *user;      /* the user's arguments, which follow ours */
@@ -130,8 +131,19 @@ const char *restore_file_new(restore_plan *plan, const char *name, uint64_t size
                              const sbckpt_volume *contents);
 void restore_files_fill(restore_plan *plan);
 
-/* restore_until.c. Sets `until_ns`, unless the job ends before another checkpoint. */
-void restore_end_at_next(restore_plan *plan, bool wait);
+/* restore_until.c: the snapshot at which a job ends. */
+
+typedef struct restore_end {
+    char id[SBCKPT_ID_BYTES];
+    uint64_t number;
+    bool is_boundary; /* a checkpoint, or a final image */
+    bool final;
+    int64_t guest_time_ns;
+    uint64_t recording;
+} restore_end;
+
+/* The snapshot `id` or, given NULL, the next. */
+restore_end restore_find_end(restore_plan *plan, const char *id, bool wait);
 
 /* restore_qemu.c: the process. */
 

@@ -103,7 +103,8 @@ void restore_add_board(restore_plan *plan)
     add_machine(plan);
     add_accelerator(plan);
     add_clock(plan, "-rtc", "base", "clock");
-    add_clock(plan, "-icount", "shift", "sleep");
+    if (!plan->is_exact)
+        add_clock(plan, "-icount", "shift", "sleep");
     add_boot_options(plan);
 
     const json_t *globals = restore_get_array(plan, plan->machine, "globals");

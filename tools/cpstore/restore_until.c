@@ -4,28 +4,38 @@
 
 #define FOUND 1
 
-typedef struct interval_end {
-    uint64_t number;
-    bool final;
-    int64_t guest_time_ns;
-} interval_end;
-
 static int note_end(void *opaque, const sbckpt_info *info)
 {
-    if (info->kind != SBCKPT_CHECKPOINT && !info->final)
-        return 0;
-    *(interval_end *)opaque = (interval_end){info->number, info->final, info->guest_time_ns};
-    return FOUND;
+    restore_end *end = opaque;
+    *end = (restore_end){
+        .number = info->number,
+        .is_boundary = info->kind == SBCKPT_CHECKPOINT || info->final,
+        .final = info->final,
+        .guest_time_ns = info->guest_time_ns,
+        .recording = info->recording,
+    };
+    snprintf(end->id, sizeof(end->id), "%s", info->id);
+    return 0;
 }
 
-void restore_end_at_next(restore_plan *plan, bool wait)
+static int note_next(void *opaque, const sbckpt_info *info)
+{
+    note_end(opaque, info);
+    return ((restore_end *)opaque)->is_boundary ? FOUND : 0;
+}
+
+static bool is_of_earlier_run(const sbckpt_info *start, const restore_end *end)
+{
+    return !end->final && end->guest_time_ns < start->guest_time_ns;
+}
+
+static void find_next(restore_plan *plan, bool wait, restore_end *end)
 {
     const sbckpt_info *start = sbckpt_snapshot_get_info(plan->checkpoint);
     sbckpt_store *store = sbckpt_snapshot_get_store(plan->checkpoint);
-    interval_end end = {0};
     sbckpt_error error;
     int result = (wait ? sbckpt_series_watch : sbckpt_series_list)(
-        store, start->series, start->number, note_end, &end, &error);
+        store, start->series, start->number, note_next, end, &error);
 
     if (result == 0 || result == -EOWNERDEAD)
         restore_fail(plan, -ENOENT, "%s has no next checkpoint%s", start->id,
@@ -33,9 +43,34 @@ void restore_end_at_next(restore_plan *plan, bool wait)
                           : "; --wait waits for one");
     else if (result != FOUND)
         restore_fail(plan, result, "%s", error.message);
-    else if (!end.final && end.guest_time_ns < start->guest_time_ns)
-        restore_fail(plan, -ENOENT, "%s has no next checkpoint: %s@%" PRIu64 " is of another run",
-                     start->id, start->series, end.number);
-    else if (!end.final)
-        plan->until_ns = end.guest_time_ns;
+    else if (is_of_earlier_run(start, end))
+        restore_fail(plan, -ENOENT, "%s has no next checkpoint: %s is of another run", start->id,
+                     end->id);
+}
+
+static void find_named(restore_plan *plan, const char *id, bool wait, restore_end *end)
+{
+    const sbckpt_info *start = sbckpt_snapshot_get_info(plan->checkpoint);
+    sbckpt_store *store = sbckpt_snapshot_get_store(plan->checkpoint);
+    char resolved[SBCKPT_ID_BYTES];
+    sbckpt_error error;
+
+    if (!restore_has_prefix(id, restore_text(plan, "%s@", start->series)))
+        restore_fail(plan, -EINVAL, "--until takes a snapshot of %s, not %s", start->series, id);
+    else if ((wait && sbckpt_snapshot_wait(store, id, 0, resolved, &error) != 0) ||
+             sbckpt_snapshot_describe(store, wait ? resolved : id, note_end, end, &error) != 0)
+        restore_fail(plan, error.code, "%s", error.message);
+    else if (end->number <= start->number || !end->is_boundary || is_of_earlier_run(start, end))
+        restore_fail(plan, -EINVAL, "--until takes a later checkpoint of the run of %s, not %s",
+                     start->id, end->id);
+}
+
+restore_end restore_find_end(restore_plan *plan, const char *id, bool wait)
+{
+    restore_end end = {0};
+    if (id)
+        find_named(plan, id, wait, &end);
+    else
+        find_next(plan, wait, &end);
+    return plan->error.code == 0 ? end : (restore_end){0};
 }

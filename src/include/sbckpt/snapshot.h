@@ -42,6 +42,8 @@ typedef struct sbckpt_info {
     const char *const *tags;
     size_t tag_count;
     const sbckpt_stats *stats;
+    uint64_t recording;    /* the random id of its exact recording, or 0 */
+    uint64_t instructions; /* in an exact recording: how many the guest had executed */
 } sbckpt_info;
 
 /*
@@ -77,6 +79,17 @@ SBCKPT_API sbckpt_snapshot *sbckpt_volume_snapshot(const sbckpt_volume *volume);
 /* Reads any range inside the volume, whole. Holes are zeros; missing data is an error. */
 SBCKPT_API int sbckpt_volume_read(const sbckpt_volume *volume, uint64_t offset, void *buffer,
                                   size_t length_bytes, sbckpt_error *error);
+
+/* `index` is into the caller's list. `data` is one page, lent for the call, or NULL for a hole. */
+typedef void sbckpt_page_fn(void *opaque, size_t index, const void *data);
+
+/*
+ * Reads scattered pages, given by rising number, in a few round trips. Each is
+ * delivered once, in any order, on the calling thread. A last page is padded with zeros.
+ */
+SBCKPT_API int sbckpt_volume_read_pages(const sbckpt_volume *volume, const uint64_t *pages,
+                                        size_t count, sbckpt_page_fn *on_page, void *opaque,
+                                        sbckpt_error *error);
 
 /* A return other than 0 ends the walk, which returns it. */
 typedef int sbckpt_extent_fn(void *opaque, uint64_t offset, uint64_t length_bytes);

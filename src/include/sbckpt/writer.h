@@ -66,6 +66,7 @@ typedef struct sbckpt_commit_info {
     const char *tag;    /* moves here if the series has it already */
     int64_t time_ns;    /* default: now */
     int64_t guest_time_ns;
+    uint64_t recording, instructions; /* as in sbckpt_info */
 } sbckpt_commit_info;
 
 /* One commit is open at a time. The snapshot will hold just the volumes added to it. */

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Saving an exact recording's log. For the producer's thread. */
+#ifndef SB_CAPTURE_RECORDING_H
+#define SB_CAPTURE_RECORDING_H
+
+#include "util/base.h"
+
+/* Where a recording stood at a snapshot's instant. All zeros if there is none. */
+typedef struct sb_recording_cut {
+    sbckpt_recording *recording;
+    uint64_t id, instructions, length_bytes;
+} sb_recording_cut;
+
+/* Adds the log to a commit of `writer`, and writes what the commit's base lacks of it. */
+int sb_recording_save(const sb_recording_cut *cut, sbckpt_writer *writer, sbckpt_commit *commit,
+                      sbckpt_error *error);
+
+#endif
