@@ -9,6 +9,11 @@ include(CTest)
 set(SBCKPT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 option(SBCKPT_FUZZ "Build the fuzzers, and nothing else that runs; needs clang" OFF)
 option(SBCKPT_WERROR "Treat warnings as errors" ON)
+set(SBCKPT_SETUP_PREFIX ${PROJECT_SOURCE_DIR}/build/prefix CACHE PATH
+    "Where tools/setup has put the patched QEMU and cpsim, which are installed from there")
+
+# A prefix within the prefix, in which QEMU keeps its names and is in nobody's way.
+set(SBCKPT_PRIVATE_DIR lib/sbckpt)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -44,10 +49,10 @@ if(SBCKPT_FUZZ)
 endif()
 
 add_subdirectory(src)
-if(EXISTS ${PROJECT_SOURCE_DIR}/tools/cpstore/CMakeLists.txt)
-  add_subdirectory(tools/cpstore)
-endif()
+add_subdirectory(tools/cpstore)
+add_subdirectory(install)
 if(BUILD_TESTING)
+  add_subdirectory(examples)
   add_subdirectory(test/unit)
   add_subdirectory(test/sim)
   add_subdirectory(test/fuzz)

@@ -18,12 +18,24 @@ target_compile_definitions(sbckpt_internal PRIVATE SB_VERSION="${PROJECT_VERSION
 target_link_libraries(sbckpt_internal PUBLIC PkgConfig::LIBS ${RADOS_LIBRARY} Threads::Threads)
 
 add_library(sbckpt SHARED $<TARGET_OBJECTS:sbckpt_internal>)
-target_include_directories(sbckpt PUBLIC include)
+add_library(sbckpt::sbckpt ALIAS sbckpt)
+target_include_directories(sbckpt PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(sbckpt PRIVATE PkgConfig::LIBS ${RADOS_LIBRARY} Threads::Threads)
 target_link_options(sbckpt PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libsbckpt.map)
 set_target_properties(sbckpt PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-configure_file(sbckpt.pc.in sbckpt.pc @ONLY)
-install(TARGETS sbckpt)
+install(TARGETS sbckpt EXPORT sbckpt INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ TYPE INCLUDE)
+
+# Both kinds of package file find the rest from their own place, so a prefix can be moved.
+file(RELATIVE_PATH includes_from_pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(sbckpt.pc.in sbckpt.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sbckpt.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(sbckptConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT sbckpt NAMESPACE sbckpt:: FILE sbckptConfig.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/sbckpt)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sbckptConfigVersion.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/sbckpt)

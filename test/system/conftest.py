@@ -16,7 +16,7 @@ from devkit.harness.kvm import KvmHost, make_host_disk
 from devkit.harness.node import NOBODY_UID, Node
 from devkit.harness.slurm import temporary_slurm
 from devkit.harness.store import DirStore, RadosStore
-from devkit.process import ignore_ending_signals, on_ending_signals
+from devkit.process import ignore_ending_signals, on_ending_signals, run
 
 POOL = "system"
 
@@ -92,6 +92,14 @@ def public_build():
         for path in folder.rglob("*"):
             path.chmod(0o755)
         yield folder
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """A prefix that `cmake --install` has filled, and that has been moved since."""
+    with open_folder() as folder:
+        run("cmake", "--install", paths.CMAKE_BUILD, "--prefix", folder / "first")
+        yield (folder / "first").rename(folder / "prefix")
 
 
 @pytest.fixture

@@ -60,3 +60,28 @@ def test_a_patch_that_does_not_apply_is_named_and_changes_nothing():
     with pytest.raises(DevkitError, match=r"(?s)stale\.patch.*FAILED"):
         sync({"good": patch("a.c", "a", "one"), "stale.patch": patch("dir/b.c", "z", "two")}, {})
     assert read_tree(paths.QEMU_SOURCE) == PRISTINE
+
+
+def test_a_users_tree_is_built_from_until_it_changes(tmp_path):
+    tree, patches = tmp_path / "release", {"1": patch("a.c", "a", "one")}
+    sync(patches, {})
+    mirror({"a.c": b"a\n", "new.c": b"1", "roms/large": b"unused"}, tree)
+    qemu_source.adopt(tree)
+    assert sync(patches, {}) == {"a.c": b"one\n", "new.c": b"1"}
+    first = qemu_source.version()
+
+    qemu_source.adopt(tree)
+    assert sync(patches, {}) == {}
+    (tree / "new.c").write_bytes(b"2")
+    qemu_source.adopt(tree)
+    assert sync(patches, {})["new.c"] == b"2"
+    assert qemu_source.version() != first
+    assert (tree / "a.c").read_bytes() == b"a\n"
+
+
+def test_a_users_tree_that_the_patches_do_not_fit_replaces_nothing(tmp_path):
+    sync({"1": patch("a.c", "a", "one")}, {})
+    mirror({"a.c": b"other\n"}, tmp_path / "release")
+    with pytest.raises(DevkitError, match="does not apply"):
+        qemu_source.adopt(tmp_path / "release")
+    assert read_tree(paths.QEMU_PRISTINE) == PRISTINE

@@ -6,5 +6,6 @@ add_executable(cpstore ${sources})
 target_link_libraries(cpstore sbckpt PkgConfig::CPSTORE_LIBS Threads::Threads)
 install(TARGETS cpstore)
 
-configure_file(sbckpt-agent@.service.in sbckpt-agent@.service @ONLY)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sbckpt-agent@.service DESTINATION lib/systemd/system)
+file(RELATIVE_PATH private_bin ${CMAKE_INSTALL_FULL_BINDIR}
+     ${CMAKE_INSTALL_PREFIX}/${SBCKPT_PRIVATE_DIR}/bin)
+set_source_files_properties(cli.c PROPERTIES COMPILE_DEFINITIONS PRIVATE_BIN="${private_bin}")

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "cli.h"
 
+#include <libgen.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <unistd.h>
@@ -103,11 +104,18 @@ static bool program_is_in(const char *folder, size_t length, const char *name, c
            access(path, X_OK) == 0;
 }
 
+static bool program_is_near(const char *relative, const char *name, char path[PATH_MAX])
+{
+    char folder[PATH_MAX];
+    return realpath("/proc/self/exe", folder) &&
+           snprintf(path, PATH_MAX, "%s/%s", dirname(folder), relative) < PATH_MAX &&
+           realpath(path, folder) && program_is_in(folder, strlen(folder), name, path);
+}
+
 int cli_program_find(cli *c, const char *name, char path[PATH_MAX])
 {
-    char self[PATH_MAX];
-    if (realpath("/proc/self/exe", self) &&
-        program_is_in(self, (size_t)(strrchr(self, '/') - self), name, path))
+    /* In this order, because the QEMU beside /usr/bin/cpstore is the system's. */
+    if (program_is_near(PRIVATE_BIN, name, path) || program_is_near(".", name, path))
         return 0;
     for (const char *folder = getenv("PATH"); folder && *folder;) {
         size_t length = strcspn(folder, ":");
@@ -115,7 +123,7 @@ int cli_program_find(cli *c, const char *name, char path[PATH_MAX])
             return 0;
         folder += length + (folder[length] == ':');
     }
-    return cli_fail(c, -ENOEXEC, "%s is neither beside cpstore nor on PATH", name);
+    return cli_fail(c, -ENOEXEC, "%s is neither installed with cpstore nor on PATH", name);
 }
 
 static void on_signal(int number)

@@ -72,7 +72,8 @@ extern const cli_command *const cli_commands[]; /* ends with NULL */
 
 /* options.c. Where an option was not given, these leave the value as it is. */
 int cli_parse(cli *c, int argc, char **argv);
-const char *cli_text(const cli *c, const char *option); /* or NULL */
+const cli_option *cli_option_find(const cli *c, const char *word); /* "--name[=VALUE]", or NULL */
+const char *cli_text(const cli *c, const char *option);            /* or NULL */
 bool cli_flag(const cli *c, const char *option);
 int cli_number(cli *c, const char *option, uint64_t min, uint64_t max, uint64_t *number);
 int cli_duration(cli *c, const char *option, uint64_t *ns); /* refuses 0 */
@@ -81,6 +82,12 @@ int cli_size(cli *c, const char *option, uint64_t *bytes); /* likewise */
 
 /* help.c: of one command or, given NULL, of all. */
 void cli_help(const cli_command *command);
+
+/*
+ * complete.c, for bash: prints what could replace `word`, with which `line` ends.
+ * Returns false if a file's name goes there instead.
+ */
+bool cli_complete(cli *c, char *line, const char *word);
 
 /* suggest.c: finds, among the names offered, the one that `typed` most likely meant. */
 typedef struct cli_guess {
@@ -118,7 +125,7 @@ void cli_snapshot_close(sbckpt_snapshot **snapshot);
 int cli_volume_find(cli *c, const sbckpt_snapshot *snapshot, const char *name,
                     const sbckpt_volume **volume);
 
-/* A program of the patched QEMU: the one beside cpstore, or else the first on PATH. */
+/* A program of the patched QEMU: the one installed with cpstore, or else the first on PATH. */
 int cli_program_find(cli *c, const char *name, char path[PATH_MAX]);
 
 /*

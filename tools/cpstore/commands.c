@@ -13,6 +13,7 @@ const cli_option cli_global_options[] = {
 
 extern const cli_command command_init;
 extern const cli_command command_doctor;
+extern const cli_command command_env;
 extern const cli_command command_import;
 extern const cli_command command_export;
 extern const cli_command command_copy;
@@ -37,10 +38,9 @@ extern const cli_command command_verify;
 
 /* In the order of --help. */
 const cli_command *const cli_commands[] = {
-    &command_init,  &command_doctor,   &command_import,  &command_export,
-    &command_copy,  &command_clone,    &command_commit,  &command_tag,
-    &command_diff,  &command_ls,       &command_info,    &command_resolve,
-    &command_stats, &command_du,       &command_restore, &command_wait,
-    &command_watch, &command_prefetch, &command_agent,   &command_rm,
-    &command_prune, &command_gc,       &command_verify,  NULL,
+    &command_init,    &command_doctor, &command_env,     &command_import,   &command_export,
+    &command_copy,    &command_clone,  &command_commit,  &command_tag,      &command_diff,
+    &command_ls,      &command_info,   &command_resolve, &command_stats,    &command_du,
+    &command_restore, &command_wait,   &command_watch,   &command_prefetch, &command_agent,
+    &command_rm,      &command_prune,  &command_gc,      &command_verify,   NULL,
 };

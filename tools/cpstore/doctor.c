@@ -44,7 +44,7 @@ static int qemu_check(report *r)
     sbckpt_finding finding = {"qemu", qemu_probe(c, path), path};
     if (finding.code != 0) {
         finding.detail = c->error.message;
-        finding.remedy = "put the patched QEMU beside cpstore; in a checkout, run tools/setup";
+        finding.remedy = "run tools/setup in a checkout, and install from there";
     }
     return finding_print(r, &finding);
 }

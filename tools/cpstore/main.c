@@ -24,6 +24,8 @@ static void streams_reserve(void)
 
 static int dispatch(cli *c, int argc, char **argv)
 {
+    if (argc == 4 && strcmp(argv[1], "--complete") == 0)
+        return cli_complete(c, argv[2], argv[3]) ? 0 : 1;
     CLI_TRY(cli_parse(c, argc, argv));
     if (cli_flag(c, "help")) {
         cli_help(c->command);

@@ -23,6 +23,14 @@ static const cli_option *option_find(const cli_option *table, const char *word)
     return NULL;
 }
 
+const cli_option *cli_option_find(const cli *c, const char *word)
+{
+    if (!is_option(word))
+        return NULL;
+    const cli_option *option = option_find(cli_global_options, word);
+    return option || !c->command ? option : option_find(c->command->options, word);
+}
+
 static bool takes_next_word(const char *word)
 {
     const cli_option *option = option_find(cli_global_options, word);
@@ -100,9 +108,7 @@ static int fail_option(cli *c, const char *word)
 static int option_take(cli *c, char ***at)
 {
     const char *word = **at, *equals = strchr(word, '=');
-    const cli_option *option = option_find(cli_global_options, word);
-    if (!option && c->command)
-        option = option_find(c->command->options, word);
+    const cli_option *option = cli_option_find(c, word);
     if (!option)
         return fail_option(c, word);
     if (!option->value && equals)

@@ -57,6 +57,23 @@ const char *kind_name(sbckpt_kind kind)
     return "unknown";
 }
 
+void output_shell_word(const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789+,-./:=@_";
+    if (*word && word[strspn(word, plain)] == '\0') {
+        fputs(word, stdout);
+        return;
+    }
+    putchar('\'');
+    for (; *word; word++) {
+        if (*word == '\'')
+            fputs("'\\'", stdout);
+        putchar(*word);
+    }
+    putchar('\'');
+}
+
 int output_check(cli *c)
 {
     return ferror(stdout) ? cli_fail_errno(c, "cannot write to standard output") : 0;

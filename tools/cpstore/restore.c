@@ -122,29 +122,12 @@ static void find_end(const request *r, restore_plan *plan, restore_exact *exact)
     }
 }
 
-static void print_for_shell(const char *word)
-{
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                "0123456789+,-./:=@_";
-    if (*word && word[strspn(word, plain)] == '\0') {
-        fputs(word, stdout);
-        return;
-    }
-    putchar('\'');
-    for (; *word; word++) {
-        if (*word == '\'')
-            fputs("'\\'", stdout);
-        putchar(*word);
-    }
-    putchar('\'');
-}
-
 static int print_command(cli *c, json_t *command)
 {
     if (c->json)
         return output_json(c, json_incref(command));
     for (size_t i = 0; i < json_array_size(command); i++) {
-        print_for_shell(json_string_value(json_array_get(command, i)));
+        output_shell_word(json_string_value(json_array_get(command, i)));
         putchar(i + 1 < json_array_size(command) ? ' ' : '\n');
     }
     return 0;

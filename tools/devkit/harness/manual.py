@@ -63,7 +63,7 @@ class Terminal:
 
     def _spawn(self, script: str) -> Child:
         resume = f'if [ -e {self._state} ]; then . {self._state}; cd "$PWD"; fi'
-        return self._node.spawn("bash", "-aeo", "pipefail", "-c", f"{resume}\n{script}")
+        return self._node.spawn("bash", "-eo", "pipefail", "-c", f"{resume}; set -a\n{script}")
 
     def start(self, text: str) -> Child:
         """Returns at once, as if typed into a second window. A simple command gets the signals."""

@@ -6,20 +6,31 @@ Every step does nothing when its result is up to date.
 
 import os
 import sys
+from pathlib import Path
 
 from devkit import paths
-from devkit.provision import apt, cmake, guest, qemu_build, qemu_source, venv
+from devkit.provision import apt, cmake, guest, host, qemu_build, qemu_source, venv
 from devkit.provision.files import locked
 
 
-def provision() -> None:
+def provision(tests: bool = True, qemu_tree: Path | None = None) -> None:
+    """Without `tests`, leaves out all that only the tests, the demo and the benchmarks need."""
     with locked(paths.BUILD / "setup.lock"):
-        apt.install_missing()
+        if qemu_tree:
+            qemu_source.check(qemu_tree)
+        if (qemu_tree or qemu_source.is_adopted()) and not (host.is_debian_12() and host.has_apt()):
+            host.check_programs()
+            tests = False  # their guest and their cluster are made of Debian's packages
+        else:
+            apt.install_missing(tests)
         venv.ensure()
+        if qemu_tree:
+            qemu_source.adopt(qemu_tree)
         qemu_source.fetch()
-        cmake.install()
+        cmake.install(tests)
         qemu_build.install()
-        guest.build()
+        if tests:
+            guest.build()
 
 
 def provision_and_enter() -> None:

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from devkit.process import Arg, DevkitError, run, say
+from devkit.provision import host
 
 _PACKAGE_LIST = Path(__file__).with_name("packages.txt")
+_TESTS_MARK = "# --no-tests stops here."
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 # These packages start services. The tests need none of them, as they start daemons of their own.
 _SERVICES = {
@@ -20,14 +22,18 @@ _SERVICES = {
 }
 
 
-def _wanted() -> set[str]:
-    lines = _PACKAGE_LIST.read_text().splitlines()
+def wanted(tests: bool) -> set[str]:
+    text = _PACKAGE_LIST.read_text()
+    lines = (text if tests else text.partition(_TESTS_MARK)[0]).splitlines()
     return {name for line in lines for name in line.partition("#")[0].split()}
 
 
 def _installed() -> set[str]:
-    if not shutil.which("dpkg-query"):
-        raise DevkitError("this is not a Debian system; tools/setup needs Debian 12")
+    if not host.has_apt():
+        raise DevkitError(
+            "this system has no APT to get QEMU's source from; unpack a QEMU 10.0 release, and run"
+            " tools/setup --qemu-source DIR (see docs/install.md)"
+        )
     listing = run("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n")
     return {line.split()[1] for line in listing.splitlines() if line.startswith("installed ")}
 
@@ -36,9 +42,9 @@ def _as_root(*argv: Arg) -> None:
     run(*([] if os.geteuid() == 0 else ["sudo"]), *argv, show=True)
 
 
-def install_missing() -> None:
+def install_missing(tests: bool) -> None:
     installed = _installed()
-    missing = sorted(_wanted() - installed)
+    missing = sorted(wanted(tests) - installed)
     if not missing:
         return
     if os.geteuid() != 0 and not shutil.which("sudo"):

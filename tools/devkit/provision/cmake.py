@@ -5,6 +5,7 @@ from pathlib import Path
 
 from devkit import paths
 from devkit.process import run, say
+from devkit.provision import host
 from devkit.provision.files import digest, stamp_matches
 
 
@@ -31,11 +32,13 @@ def build(folder: Path, *options: str) -> None:
     run("cmake", "--build", folder)
 
 
-def install() -> None:
+def install(tests: bool) -> None:
     build(
         paths.CMAKE_BUILD,
         f"-DCMAKE_INSTALL_PREFIX={paths.PREFIX}",
         "-DCMAKE_INSTALL_LIBDIR=lib",
         "-DCMAKE_INSTALL_RPATH=$ORIGIN/../lib",
+        *([] if tests else ["-DBUILD_TESTING=OFF"]),
+        *([] if host.is_debian_12() else ["-DSBCKPT_WERROR=OFF"]),
     )
     run("cmake", "--install", paths.CMAKE_BUILD)

@@ -11,8 +11,8 @@ import shutil
 from pathlib import Path
 
 from devkit import paths
-from devkit.process import run, say
-from devkit.provision import qemu_source
+from devkit.process import DevkitError, run, say
+from devkit.provision import host, qemu_source
 from devkit.provision.files import (
     Tree,
     copy_if_changed,
@@ -53,12 +53,16 @@ _CONFIGURE = (
     "--extra-cflags=-g1",  # line numbers for gdb and perf, at little cost in build time
     *(f"--disable-{feature}" for feature in _DISABLED.split()),
     *(f"--enable-{feature}" for feature in _ENABLED.split()),
+    *([] if host.is_debian_12() else ["--disable-werror"]),
 )
+# Set as DT_RPATH, which dlopen() heeds whoever calls it: `-plugin libcache.so` needs no path.
+_RPATH = "$ORIGIN/../lib:$ORIGIN/../lib/qemu/plugins"
 
-# Debian's source package has no blobs. They come from its binary packages.
+_BIOS = "bios-256k.bin"
+# A release has its blobs in pc-bios/. Debian strips them, and has them in these binary packages.
 _FIRMWARE = {
-    "/usr/share/seabios": ("*.bin",),
-    "/usr/lib/ipxe/qemu": ("*.rom",),
+    "/usr/share/seabios": ("bios*.bin", "vgabios*.bin"),
+    "/usr/lib/ipxe/qemu": ("efi-*.rom", "pxe-*.rom"),
     "/usr/share/qemu": (
         "kvmvapic.bin",
         "linuxboot*",
@@ -73,7 +77,7 @@ _FIRMWARE = {
 def install() -> None:
     overlay = qemu_source.overlay()
     interface = _library_interface()
-    key = digest(qemu_source.version(), *_CONFIGURE, *_PROGRAMS, overlay, interface)
+    key = digest(qemu_source.version(), *_CONFIGURE, *_PROGRAMS, _RPATH, overlay, interface)
     stamp = paths.BUILD / "qemu.stamp"
     if stamp_matches(stamp, key) and paths.QEMU.exists():
         return
@@ -141,7 +145,7 @@ def _collect(result: Path) -> None:
         (prefix / "bin").mkdir(parents=True)
         for program in _PROGRAMS:
             copy = shutil.copy(paths.QEMU_BUILD / program, prefix / "bin")
-            run("patchelf", "--set-rpath", "$ORIGIN/../lib", copy)
+            run("patchelf", "--force-rpath", "--set-rpath", _RPATH, copy)
         plugins = prefix / paths.QEMU_PLUGINS.relative_to(paths.PREFIX)
         for plugin in (paths.QEMU_BUILD / "contrib/plugins").glob("*.so"):
             copy_if_changed(plugin, plugins / plugin.name)
@@ -155,8 +159,11 @@ def _drop_old_results() -> None:
 
 def _install_firmware() -> None:
     """QEMU looks in ../share/qemu from its own program, wherever the prefix is moved to."""
-    for folder, patterns in _FIRMWARE.items():
-        for pattern in patterns:
-            for blob in Path(folder).glob(pattern):
-                destination = paths.PREFIX / "share/qemu" / blob.relative_to(folder)
-                write_if_changed(destination, blob.read_bytes())
+    release, installed = paths.QEMU_PRISTINE / "pc-bios", paths.PREFIX / "share/qemu"
+    for system, patterns in _FIRMWARE.items():
+        folder = release if (release / _BIOS).exists() else Path(system)
+        for blob in (blob for pattern in patterns for blob in folder.glob(pattern)):
+            if blob.name != "meson.build":
+                write_if_changed(installed / blob.relative_to(folder), blob.read_bytes())
+    if not (installed / _BIOS).exists():
+        raise DevkitError(f"QEMU's source has no pc-bios/{_BIOS}; build from a release's archive")

@@ -1,0 +1,147 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Installing into a prefix and from the Debian package, and working with nothing else at hand."""
+
+import os
+import re
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+from devkit import paths
+from devkit.harness.stranger import SYSTEM_PATH, Stranger
+from devkit.process import run
+from devkit.provision import apt
+from guests import drive, producer
+
+
+@pytest.fixture
+def new_stranger(workdir, request):
+    def make(root=None):
+        user = Stranger(workdir / "user", root)
+        request.addfinalizer(lambda: print(user.report()))
+        request.addfinalizer(user.close)
+        return user
+
+    return make
+
+
+@pytest.fixture
+def clone(workdir):
+    """Of the last commit."""
+    run("git", "clone", "--quiet", f"file://{paths.ROOT}", workdir / "clone")
+    return workdir / "clone"
+
+
+def import_checkpoint_and_restore(user):
+    assert user.run("id", "-u").stdout != "0\n"
+    for gone in (paths.ROOT / "README.md", paths.QEMU_CACHE):
+        user.run("test", "-e", gone, status=1)
+    image = user.folder / "base.qcow2"
+    run(paths.BIN / "qemu-img", "convert", "-Oqcow2", paths.GUEST / "disk.img", image)
+    image.chmod(0o644)
+    user.cpstore("init")
+    assert user.cpstore("import", image, "base") == "base@1"
+
+    path = user.run("sh", "-c", 'eval "$(cpstore env)" && printf %s "$PATH"').stdout
+    source = user.boot(*drive(), *producer("job"), env={"PATH": path})
+    source.run("workload fill /ram/data 4 1 && workload fill /mnt/data 4 2")
+    checkpoint = source.checkpoint()
+    source.kill()
+
+    restored = user.restore(checkpoint, qemu=("-plugin", "libhotpages.so"))
+    restored.run("workload verify /ram/data 4 1 && workload verify /mnt/data 4 2")
+    assert restored.power_off() == 0
+
+
+def test_a_prefix_works_by_itself_and_leaves_its_own_qemu_alone(workdir, new_stranger):
+    prefix = workdir / "any prefix"
+    theirs = [prefix / "bin" / program.name for program in paths.BIN.glob("qemu-*")]
+    theirs[0].parent.mkdir(parents=True)
+    for program in theirs:
+        program.write_text("#!/bin/sh\nexit 99\n")
+        program.chmod(0o755)
+    for _ in range(2):
+        run("cmake", "--install", paths.CMAKE_BUILD, "--prefix", prefix)
+    assert {program.read_text() for program in theirs} == {"#!/bin/sh\nexit 99\n"}
+    assert not (prefix / "share/qemu").exists()
+    unit = (prefix / "lib/systemd/system/sbckpt-agent@.service").read_text()
+    assert f'ExecStart="{prefix}/bin/cpstore" agent' in unit
+
+    user = new_stranger()
+    user.env["PATH"] = f"{prefix}/bin:{SYSTEM_PATH}"
+    import_checkpoint_and_restore(user)
+
+
+def test_a_checkout_has_one_qemu_which_is_beside_cpstore(node):
+    assert node.cpstore_json("env") == {"bin": str(paths.BIN)}
+
+
+def test_the_package_is_built_with_what_setup_installs():
+    [field] = re.findall(r"Build-Depends:((?:\n .*)+)", (paths.ROOT / "debian/control").read_text())
+    declared = {each.split()[0].removesuffix("-compat") for each in field.split(",")}
+    always_there = {"build-essential", "dpkg-dev", "patch", "xz-utils"}
+    assert declared | always_there == apt.wanted(tests=False)
+
+
+@pytest.mark.long
+def test_installed_from_a_clone_that_is_gone(workdir, clone, new_stranger, rados_store):
+    run(clone / "tools/setup", "--no-tests")
+    run("cmake", "--install", clone / "build/cmake", "--prefix", workdir / "prefix")
+    shutil.rmtree(clone)
+
+    user = new_stranger()
+    user.env["PATH"] = f"{workdir}/prefix/bin:{SYSTEM_PATH}"
+    user.use(rados_store)
+    import_checkpoint_and_restore(user)
+
+
+def new_system(root, package):
+    """The least Debian that there is, with udev, the package and what that declares."""
+    [uri] = {each.uri for each in apt.debian_archives() if each.label == "Debian"}
+    run(
+        *("mmdebstrap", "--variant=essential", f"--include=udev,{package}"),
+        *("--hook-dir=/usr/share/mmdebstrap/hooks/file-mirror-automount", "bookworm", root, uri),
+    )
+
+
+def userfaultfd_status(user):
+    checks = user.cpstore_json("doctor")
+    return next(check["status"] for check in checks if check["check"] == "userfaultfd")
+
+
+def assert_the_rule_lets_the_kvm_group_in(root, user):
+    """On a device file of that system's own."""
+    sysfs = "/sys/class/misc/userfaultfd"
+    device = root / "dev/userfaultfd"
+    numbers = map(int, Path(sysfs, "dev").read_text().split(":"))
+    os.mknod(device, stat.S_IFCHR | 0o600, os.makedev(*numbers))
+    script = 'mount -rt sysfs sys "$0/sys" && chroot "$0" udevadm test "$1"'
+    run("unshare", "--mount", "sh", "-c", script, root, sysfs)
+
+    kvm = int(run("chroot", root, "getent", "group", "kvm").split(":")[2])
+    assert (device.stat().st_gid, stat.S_IMODE(device.stat().st_mode)) == (kvm, 0o660)
+    user.groups.append(kvm)
+    assert userfaultfd_status(user) == "ok"
+
+
+@pytest.mark.long
+def test_installed_from_the_package_on_a_new_system(workdir, clone, new_stranger, rados_store):
+    assert os.geteuid() == 0, "making a new system needs root"
+    run("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=clone)
+    shutil.rmtree(clone)
+    [package] = workdir.glob("sbckpt_*.deb")
+    root = workdir / "root"
+    new_system(root, package)
+    assert [*root.glob("usr/bin/qemu*"), *root.glob("usr/share/qemu")] == []
+    assert (root / "usr/share/man/man1/cpstore-restore.1.gz").exists()
+
+    user = new_stranger(root)
+    user.use(rados_store)
+    assert f"cpstore {package.name.split('_')[1]}" == user.cpstore("--version")
+    import_checkpoint_and_restore(user)
+    assert_the_rule_lets_the_kvm_group_in(root, user)
+
+    run("chroot", root, "dpkg", "--purge", "sbckpt")
+    assert list(root.glob("usr/**/*sbckpt*")) == []
