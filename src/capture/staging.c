@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "capture/staging.h"
 
-#include <sys/mman.h>
-
 #include "util/error.h"
 #include "util/file.h"
 #include "util/thread.h"
@@ -30,12 +28,9 @@ int sb_staging_new(uint64_t memory_bytes, sb_staging **result, sbckpt_error *err
     SB_AUTO_FREE uint32_t *returned = calloc(capacity, sizeof(*returned));
     if (!staging || !returned)
         return sb_fail_memory(error);
-    void *memory = mmap(NULL, capacity * SB_PAGE, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED)
+    void *memory = sb_bulk_new(capacity * SB_PAGE);
+    if (!memory)
         return sb_fail_errno(error, "cannot reserve memory for staging");
-    madvise(memory, capacity * SB_PAGE, MADV_HUGEPAGE);
-    madvise(memory, capacity * SB_PAGE, MADV_DONTFORK);
 
     *staging = (sb_staging){
         .memory = memory,
@@ -54,7 +49,7 @@ void sb_staging_free(sb_staging *staging)
 {
     if (!staging)
         return;
-    munmap(staging->memory, staging->capacity * SB_PAGE);
+    sb_bulk_free(staging->memory, staging->capacity * SB_PAGE);
     sb_close_pointer(&staging->spill_fd);
     free(staging->returned);
     free(staging);

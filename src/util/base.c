@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "util/base.h"
 
+#include <sys/mman.h>
 #include <sys/random.h>
 
 #include "util/error.h"
@@ -17,6 +18,23 @@ uint64_t sb_random_id(void)
     while (getrandom(&id, sizeof(id), 0) != sizeof(id) || id == 0)
         continue;
     return id;
+}
+
+void *sb_bulk_new(size_t length_bytes)
+{
+    void *memory = mmap(NULL, length_bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+        return NULL;
+    madvise(memory, length_bytes, MADV_HUGEPAGE);
+    madvise(memory, length_bytes, MADV_DONTFORK);
+    return memory;
+}
+
+void sb_bulk_free(void *memory, size_t length_bytes)
+{
+    if (memory)
+        munmap(memory, length_bytes);
 }
 
 bool sb_array_grow(void *items_pointer, size_t *capacity, size_t count, size_t item_bytes)

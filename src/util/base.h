@@ -83,6 +83,13 @@ static inline bool sb_has_prefix(const char *text, const char *prefix)
 /* From the kernel's generator. Never 0. */
 uint64_t sb_random_id(void);
 
+/*
+ * Zeroed memory for a large table, which takes none until it is touched. It is in
+ * huge pages, since faulting small ones in costs more than filling them. Or NULL.
+ */
+void *sb_bulk_new(size_t length_bytes);
+void sb_bulk_free(void *memory, size_t length_bytes);
+
 /* Makes room for one more item in a growing array. Returns false if there is no memory. */
 bool sb_array_grow(void *items_pointer, size_t *capacity, size_t count, size_t item_bytes);
 #define SB_ARRAY_GROW(items, capacity, count)                                                      \

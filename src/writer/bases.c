@@ -12,6 +12,7 @@ typedef struct way {
     uint64_t used;           /* by the set's clock; 0 if the way is free */
     uint32_t shortest_bytes; /* of the deltas against this base; 0 before the first */
     uint32_t excess_bytes;   /* what they have cost beyond that */
+    uint8_t *page;           /* its own from its first use on */
 } way;
 
 typedef struct set {
@@ -23,7 +24,8 @@ struct sb_bases {
     pthread_mutex_t stripes[STRIPES];
     size_t set_count;
     set *sets;
-    uint8_t *pages;
+    uint8_t *pages; /* one for each way, handed out in order so that few huge pages are touched */
+    atomic_size_t pages_given;
 };
 
 sb_bases *sb_bases_new(size_t limit_bytes)
@@ -35,7 +37,7 @@ sb_bases *sb_bases_new(size_t limit_bytes)
         pthread_mutex_init(&bases->stripes[i], NULL);
     bases->set_count = sb_max(1, limit_bytes / (sizeof(set) + WAYS * SB_PAGE));
     bases->sets = calloc(bases->set_count, sizeof(set));
-    bases->pages = malloc(bases->set_count * WAYS * SB_PAGE);
+    bases->pages = sb_bulk_new(bases->set_count * WAYS * SB_PAGE);
     if (!bases->sets || !bases->pages)
         sb_bases_free(SB_STEAL(bases));
     return bases;
@@ -46,7 +48,7 @@ void sb_bases_free(sb_bases *bases)
     if (!bases)
         return;
     free(bases->sets);
-    free(bases->pages);
+    sb_bulk_free(bases->pages, bases->set_count * WAYS * SB_PAGE);
     free(bases);
 }
 
@@ -61,11 +63,6 @@ static way *way_find(set *found, sb_place place)
         if (next->used && next->place.volume == place.volume && next->place.page == place.page)
             return next;
     return NULL;
-}
-
-static uint8_t *way_page(const sb_bases *bases, size_t index, const way *member)
-{
-    return bases->pages + (index * WAYS + (size_t)(member - bases->sets[index].ways)) * SB_PAGE;
 }
 
 /*
@@ -83,7 +80,7 @@ size_t sb_bases_delta(sb_bases *bases, sb_place place, const uint8_t *page,
     if (!known)
         return 0;
 
-    const uint8_t *old = way_page(bases, index, known);
+    const uint8_t *old = known->page;
     size_t whole_bytes = sb_page_distance(page, zeros) * 3 / 4;
     if (sb_page_distance(page, old) > whole_bytes / 2 || known->excess_bytes > whole_bytes)
         return 0;
@@ -118,8 +115,8 @@ void sb_bases_note_whole(sb_bases *bases, sb_place place, const uint8_t *page, s
             if (next->used < choice->used)
                 choice = next;
     }
-    *choice = (way){place, ref, ref, ++found->clock};
-    memcpy(way_page(bases, index, choice), page, SB_PAGE);
+    uint8_t *copy = choice->page ? choice->page : bases->pages + bases->pages_given++ * SB_PAGE;
+    *choice = (way){place, ref, ref, ++found->clock, .page = memcpy(copy, page, SB_PAGE)};
 }
 
 void sb_bases_filter(sb_bases *bases, sb_keep_fn *keep, void *opaque)

@@ -30,7 +30,7 @@ sb_dedup *sb_dedup_new(size_t limit_bytes)
     for (size_t i = 0; i < STRIPES; i++)
         pthread_mutex_init(&dedup->stripes[i], NULL);
     dedup->set_count = sb_max(1, limit_bytes / sizeof(set));
-    dedup->sets = calloc(dedup->set_count, sizeof(set));
+    dedup->sets = sb_bulk_new(dedup->set_count * sizeof(set));
     if (!dedup->sets)
         free(SB_STEAL(dedup));
     return dedup;
@@ -39,7 +39,7 @@ sb_dedup *sb_dedup_new(size_t limit_bytes)
 void sb_dedup_free(sb_dedup *dedup)
 {
     if (dedup)
-        free(dedup->sets);
+        sb_bulk_free(dedup->sets, dedup->set_count * sizeof(set));
     free(dedup);
 }
 
