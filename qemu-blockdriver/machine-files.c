@@ -13,6 +13,7 @@
 #include "qemu/error-report.h"
 #include "qemu/module.h"
 #include "qemu/notify.h"
+#include "qemu/units.h"
 #include "system/system.h"
 #include "machine-internal.h"
 
@@ -25,6 +26,7 @@ typedef struct BootFile {
 } BootFile;
 
 #define BOOT_FILES_MAX 5
+#define READ_BYTES (256 * KiB)
 
 static BootFile boot_files[BOOT_FILES_MAX];
 static size_t boot_file_count;
@@ -97,7 +99,8 @@ static GBytes *read_boot_file(const BootFile *file, Error **errp)
     data = g_malloc(now.st_size);
     for (off_t done = 0; done < now.st_size;) {
         ssize_t got = RETRY_ON_EINTR(pread(file->fd, data + done,
-                                           now.st_size - done, done));
+                                           MIN(now.st_size - done, READ_BYTES),
+                                           done));
 
         if (got <= 0) {
             error_setg_errno(errp, got ? errno : EIO, "cannot read %s",
@@ -105,6 +108,8 @@ static GBytes *read_boot_file(const BootFile *file, Error **errp)
             return NULL;
         }
         done += got;
+        /* The main loop, which a running guest needs, may share this CPU. */
+        g_thread_yield();
     }
     return g_bytes_new_take(g_steal_pointer(&data), now.st_size);
 }

@@ -28,7 +28,8 @@ typedef struct SbckptMachineFile {
 
 /*
  * The files that the machine boots from, which belong in every checkpoint. The
- * list never changes and is never freed. The first call reads them.
+ * list never changes and is never freed. The first call reads them, and may be
+ * made on any thread.
  */
 const SbckptMachineFile *sbckpt_machine_files(Error **errp);
 

@@ -52,7 +52,13 @@ static void handle_open(void *opaque)
                     .keep_last = given->keep_last,
                     .keep_within_ns = producer->keep_within_ns);
     sbckpt_producer *handle;
+    Error *err = NULL;
 
+    /* Boot files are read now, before they change or -daemonize moves away. */
+    if (!sbckpt_machine_files(&err)) {
+        sbckpt_error_take(opening->error, -ENOEXEC, err);
+        return;
+    }
     if (sbckpt_producer_open(producer->store, given->series, &options, &handle,
                              opening->error) < 0) {
         return;
@@ -72,13 +78,12 @@ static int producer_open(SbckptProducer *producer, sbckpt_error *error)
     if (!opening.pager) {
         return error->code;
     }
-    /* Boot files are read now, before they change or -daemonize moves away. */
     if (!sbckpt_capture_check(producer, &err) ||
-        !sbckpt_log_check_devices(&err) || !sbckpt_machine_files(&err)) {
+        !sbckpt_log_check_devices(&err)) {
         return sbckpt_error_take(error, -ENOEXEC, err);
     }
 
-    /* Waiting out a dead writer's lease must not hold up a running guest. */
+    /* Neither files nor a dead writer's lease may hold up a running guest. */
     if (runstate_is_running()) {
         sbckpt_main_offload(handle_open, &opening);
     } else {
