@@ -17,6 +17,7 @@
 #include "sbckpt/ram.h"
 #include "sbckpt/replay.h"
 #include "sbckpt/state.h"
+#include "sbckpt/use-log.h"
 #include "system/kvm.h"
 #include "system/runstate-action.h"
 #include "system/runstate.h"
@@ -100,6 +101,7 @@ static bool checkpoint_prepare(sbckpt_parts *parts, Error **errp)
 {
     g_autoptr(GBytes) machine = sbckpt_machine_describe(errp);
 
+    sbckpt_uses_prepare();
     return machine && add_files(parts, errp) &&
            sbckpt_log_check_devices(errp) && sbckpt_log_start(errp);
 }
@@ -199,6 +201,7 @@ static int host_save(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
     sbckpt_parts_add_bytes(parts, SBCKPT_MACHINE_VOLUME,
                            g_bytes_get_data(machine, NULL),
                            g_bytes_get_size(machine));
+    sbckpt_uses_save(parts);
     return sbckpt_state_save(parts, error);
 }
 

@@ -31,6 +31,9 @@ void sbckpt_ram_discarded(RAMBlock *block, uint64_t offset, size_t length);
 /* Logs a write through a mapping that stays.  @host may be NULL. */
 void sbckpt_ram_written(void *host, size_t length);
 
+/* Notes that a vCPU is about to use a page.  From its own thread. */
+void sbckpt_ram_used(uint64_t ram_addr, const void *host);
+
 /* Makes a buffer in guest RAM fit for a system call.  From any thread. */
 void sbckpt_ram_map(void *host, size_t length);
 

@@ -48,6 +48,7 @@ if have_block
   specific_ss.add(when: 'CONFIG_SYSTEM_ONLY', if_true: [libsbckpt, files(
     'dirty-log.c',
     'ram.c',
+    'use-log.c',
     'vcpu.c',
   )])
 endif

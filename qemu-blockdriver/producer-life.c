@@ -13,6 +13,7 @@
 #include "sbckpt/producer-life.h"
 #include "sbckpt/ram.h"
 #include "sbckpt/replay.h"
+#include "sbckpt/use-log.h"
 #include "system/reset.h"
 #include "system/runstate.h"
 #include "system/system.h"
@@ -245,6 +246,7 @@ static int producer_close(SbckptProducer *producer)
     }
     sbckpt_record_end();
     sbckpt_log_stop();
+    sbckpt_uses_stop();
     return closing.ret;
 }
 

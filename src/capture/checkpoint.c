@@ -138,6 +138,7 @@ static int write_parts(attempt *self)
     sbckpt_producer *producer = self->producer;
     bool continues = producer->written_serial == sb_commit_base_serial(self->commit);
     sb_parts_merge(&self->saved, &self->listed);
+    sb_parts_add_hints(&self->saved);
     SB_TRY(sb_parts_write(&self->saved, continues ? &producer->written : NULL, self->commit,
                           &self->error));
     sb_parts_clear(&producer->written);

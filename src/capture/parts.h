@@ -27,6 +27,8 @@ struct sbckpt_parts {
     size_t count, capacity;
     int64_t guest_time_ns;
     sb_recording_cut recording;
+    const sbckpt_page_use *uses;
+    size_t use_count;
     sbckpt_error failure; /* the first */
 };
 
@@ -37,6 +39,9 @@ bool sb_parts_agree(const sbckpt_parts *a, const sbckpt_parts *b, sb_part_kind k
 
 /* Moves to `to` the bytes and constants of `from` whose names it does not have. */
 void sb_parts_merge(sbckpt_parts *to, sbckpt_parts *from);
+
+/* uses.c. Turns the uses, if there are any, into a part. */
+void sb_parts_add_hints(sbckpt_parts *parts);
 
 /*
  * Adds the bytes and constants to a commit. `previous` is what the commit that it

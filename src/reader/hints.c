@@ -26,7 +26,7 @@ typedef struct feeder {
 } feeder;
 
 struct sb_hints {
-    const sbckpt_snapshot *snapshot;
+    sbckpt_snapshot *snapshot;
     sb_hint_fn *load_ram;
     void *opaque;
     uint64_t start_ns;
@@ -75,16 +75,27 @@ void sb_hints_note(sb_hints *hints, const sbckpt_volume *volume, const uint64_t 
 }
 
 /* Returns whether the trail grew. */
-static bool trail_extend(sb_hints *hints, const sb_trail *more)
+static bool steps_add(sb_hints *hints, sb_trail *trail, size_t *next, const sb_trail *more)
 {
     if (more->count == 0)
         return false;
     SB_LOCKED(&hints->lock);
-    size_t before = hints->trail.count;
-    sb_trail_merge(&hints->trail, more);
-    hints->trail_next = 0;
+    size_t before = trail->count;
+    sb_trail_merge(trail, more);
+    *next = 0;
     pthread_cond_broadcast(&hints->changed);
-    return hints->trail.count > before;
+    return trail->count > before;
+}
+
+static bool trail_extend(sb_hints *hints, const sb_trail *more)
+{
+    return steps_add(hints, &hints->trail, &hints->trail_next, more);
+}
+
+static void prediction_extend(void *opaque, const sb_trail *more)
+{
+    sb_hints *hints = opaque;
+    steps_add(hints, &hints->predicted, &hints->predicted_next, more);
 }
 
 static sb_trail notes_take(sb_hints *hints)
@@ -133,25 +144,18 @@ void sb_hints_save(sb_hints *hints)
         continue;
 }
 
-static void sources_read(sb_hints *hints)
+static void trail_find(sb_hints *hints)
 {
     SB_AUTO_TRAIL sb_trail recorded = {0};
-    pthread_mutex_lock(&hints->store_lock);
+    SB_LOCKED(&hints->store_lock);
     sb_trail_find(hints->snapshot, &hints->version, &recorded, NULL);
     trail_extend(hints, &recorded);
-    pthread_mutex_unlock(&hints->store_lock);
-
-    sb_trail predicted = {0};
-    sb_trail_predict(hints->snapshot, &predicted, NULL);
-    SB_LOCKED(&hints->lock);
-    hints->predicted = predicted;
-    pthread_cond_broadcast(&hints->changed);
 }
 
 static void *curator_run(void *opaque)
 {
     sb_hints *hints = opaque;
-    sources_read(hints);
+    trail_find(hints);
     for (;;) {
         bool is_early = elapsed_ms(hints) < EAGER_MS;
         if (sb_bell_sleep(&hints->stopped, is_early ? EAGER_PERIOD_NS : LATE_PERIOD_NS))
@@ -181,11 +185,12 @@ static size_t chunk_take(sb_hints *hints, sb_step *steps)
         uint64_t until_ms = elapsed_ms(hints) * 5 / 4 + LOOKAHEAD_MS;
         size_t count = steps_take(&hints->trail, &hints->trail_next, until_ms, steps, room);
         if (count == 0)
-            count = steps_take(&hints->predicted, &hints->predicted_next, 0, steps, SB_HINT_PAGES);
+            count = steps_take(&hints->predicted, &hints->predicted_next, until_ms, steps, room);
         hints->fed += count;
         if (count > 0)
             return count;
-        if (hints->trail_next < hints->trail.count)
+        if (hints->trail_next < hints->trail.count ||
+            hints->predicted_next < hints->predicted.count)
             sb_cond_wait_until(&hints->changed, &hints->lock, sb_now_ns() + EAGER_PERIOD_NS / 2);
         else
             pthread_cond_wait(&hints->changed, &hints->lock);
@@ -216,6 +221,8 @@ static void chunk_feed(feeder *self, size_t step_count)
 static void *feeder_run(void *opaque)
 {
     feeder *self = opaque;
+    if (self == self->hints->feeders) /* side by side with the curator's search */
+        sb_trail_predict(self->hints->snapshot, prediction_extend, self->hints, NULL);
     for (size_t count; (count = chunk_take(self->hints, self->steps));)
         chunk_feed(self, count);
     return NULL;
@@ -236,11 +243,15 @@ static void threads_start(sb_hints *hints)
     }
 }
 
-sb_hints *sb_hints_start(sbckpt_snapshot *snapshot, sb_hint_fn *load_ram, void *opaque)
+bool sb_hints_are_off(void)
 {
     const char *setting = getenv("SBCKPT_HINTS");
-    bool is_off = setting && (strcmp(setting, "off") == 0 || strcmp(setting, "0") == 0);
-    sb_hints *hints = is_off ? NULL : calloc(1, sizeof(*hints)), *none = NULL;
+    return setting && (strcmp(setting, "off") == 0 || strcmp(setting, "0") == 0);
+}
+
+sb_hints *sb_hints_start(sbckpt_snapshot *snapshot, sb_hint_fn *load_ram, void *opaque)
+{
+    sb_hints *hints = sb_hints_are_off() ? NULL : calloc(1, sizeof(*hints)), *none = NULL;
     if (!hints)
         return NULL;
     hints->snapshot = snapshot;

@@ -2,7 +2,7 @@
 /*
  * Hints for a guest that is being restored. They fetch pages before the guest
  * asks: first along the trail of earlier restores, and of those that are further
- * ahead now, and then what the next checkpoint shows it will write. The pages
+ * ahead now, and then what the next checkpoint shows it will use. The pages
  * that it still has to wait for are added to the trail. Hints change speed only,
  * so none of their failures is reported.
  *
@@ -25,7 +25,10 @@ typedef struct sb_hints sb_hints;
 typedef void sb_hint_fn(void *opaque, const sbckpt_volume *volume, uint64_t *pages, size_t count,
                         uint8_t *buffer);
 
-/* NULL if the snapshot has had hints before, if SBCKPT_HINTS is "off", or for want of memory. */
+/* By SBCKPT_HINTS. */
+bool sb_hints_are_off(void);
+
+/* NULL if the snapshot has had hints before, if they are off, or for want of memory. */
 sb_hints *sb_hints_start(sbckpt_snapshot *snapshot, sb_hint_fn *load_ram, void *opaque);
 /* `load_ram` is not called after this. */
 void sb_hints_stop(sb_hints *hints);

@@ -71,39 +71,54 @@ int sb_trail_find(const sbckpt_snapshot *snapshot, uint64_t *version, sb_trail *
 }
 
 typedef struct prediction {
-    sb_trail *trail;
-    uint16_t volume;
+    sb_trail *written;
+    sb_step step;
 } prediction;
 
 static int page_predict(void *opaque, uint64_t page, sb_ref now, sb_ref then)
 {
     (void)then;
-    const prediction *job = opaque;
-    return !sb_ref_is_hole(now) && !sb_trail_add(job->trail, (sb_step){page, 0, job->volume});
+    prediction *job = opaque;
+    job->step.page = page;
+    return !sb_ref_is_hole(now) && !sb_trail_add(job->written, job->step);
 }
 
 /* Not disks: a block is written without being read. */
-int sb_trail_predict(const sbckpt_snapshot *snapshot, sb_trail *trail, sbckpt_error *error)
+static int writes_find(const sbckpt_snapshot *snapshot, const sb_manifest *next, prediction *job,
+                       sbckpt_error *error)
+{
+    int result = 0;
+    for (; result == 0 && job->step.volume < snapshot->manifest.count; job->step.volume++) {
+        const sbckpt_volume *volume = &snapshot->volumes[job->step.volume];
+        const sb_named_tree *later = sb_manifest_find(next, volume->name);
+        if (later && sb_has_prefix(volume->name, "ram/"))
+            result = sb_tree_diff(&snapshot->store->shelf, volume->tree, later->tree, 0,
+                                  sb_pages_in(volume->tree.size_bytes), page_predict, job, error);
+    }
+    return result < 0 ? result : 0;
+}
+
+int sb_trail_predict(sbckpt_snapshot *snapshot, sb_trail_fn *on_steps, void *opaque,
+                     sbckpt_error *error)
 {
     neighbours near;
     SB_TRY(neighbours_find(snapshot, &near, error));
     size_t nearest = 0;
-    while (nearest + 1 < REACH && sb_ref_is_hole(near.after[nearest]))
+    while (nearest < REACH && sb_ref_is_hole(near.after[nearest]))
         nearest++;
-
-    sb_shelf *shelf = &snapshot->store->shelf;
+    bool has_next = nearest < REACH;
     SB_AUTO_MANIFEST sb_manifest next = {0};
-    SB_TRY(sb_manifest_load(shelf, near.after[nearest], &next, error));
-    for (size_t i = 0; i < snapshot->manifest.count; i++) {
-        const sbckpt_volume *volume = &snapshot->volumes[i];
-        const sb_named_tree *later = sb_manifest_find(&next, volume->name);
-        if (!later || !sb_has_prefix(volume->name, "ram/"))
-            continue;
-        int result =
-            sb_tree_diff(shelf, volume->tree, later->tree, 0, sb_pages_in(volume->tree.size_bytes),
-                         page_predict, &(prediction){trail, (uint16_t)i}, error);
-        if (result < 0)
-            return result;
-    }
+    if (has_next)
+        SB_TRY(sb_manifest_load(&snapshot->store->shelf, near.after[nearest], &next, error));
+
+    SB_AUTO_TRAIL sb_trail used = {0};
+    SB_TRY(sb_uses_load(snapshot, has_next ? &next : &snapshot->manifest, &used, error));
+    on_steps(opaque, &used);
+
+    /* The diff does not say when, so its pages follow those that the producer saw in use. */
+    SB_AUTO_TRAIL sb_trail written = {0};
+    prediction job = {&written, {.time_ms = used.count ? used.steps[used.count - 1].time_ms : 0}};
+    SB_TRY(writes_find(snapshot, &next, &job, error));
+    on_steps(opaque, &written);
     return 0;
 }

@@ -43,6 +43,12 @@ void sb_steps_sort_by_place(sb_step *steps, size_t count)
     qsort(steps, count, sizeof(*steps), place_order);
 }
 
+void sb_trail_sort(sb_trail *trail)
+{
+    if (trail->count > 0)
+        qsort(trail->steps, trail->count, sizeof(sb_step), time_order);
+}
+
 void sb_trail_merge(sb_trail *trail, const sb_trail *other)
 {
     for (size_t i = 0; i < other->count && step_append(trail, other->steps[i]); i++)
@@ -60,7 +66,7 @@ void sb_trail_merge(sb_trail *trail, const sb_trail *other)
         kept->is_fetched |= next->is_fetched;
     }
     trail->count = (size_t)(kept + 1 - trail->steps);
-    qsort(trail->steps, trail->count, sizeof(sb_step), time_order);
+    sb_trail_sort(trail);
     trail->count = sb_min(trail->count, SB_TRAIL_STEPS_MAX);
 }
 
@@ -75,11 +81,12 @@ static uint64_t trail_seed(const sbckpt_snapshot *snapshot, sb_ref manifest)
     return sb_identity_seed((sb_identity){snapshot->store->info.id, manifest});
 }
 
-static void steps_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail, sb_buffer *raw)
+static void steps_encode(const char *const *names, size_t name_count, const sb_trail *trail,
+                         sb_buffer *raw)
 {
-    sb_buffer_put_varint(raw, snapshot->manifest.count);
-    for (size_t i = 0; i < snapshot->manifest.count; i++)
-        sb_buffer_put_fixed(raw, sb_text_hash(snapshot->volumes[i].name), 8);
+    sb_buffer_put_varint(raw, name_count);
+    for (size_t i = 0; i < name_count; i++)
+        sb_buffer_put_fixed(raw, sb_text_hash(names[i]), 8);
 
     sb_step previous = {0};
     for (size_t i = 0; i < trail->count; previous = trail->steps[i++]) {
@@ -92,8 +99,11 @@ static void steps_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail,
 
 void sb_trail_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail, sb_buffer *stored)
 {
+    const char *names[SBCKPT_VOLUMES_MAX];
+    for (size_t i = 0; i < snapshot->manifest.count; i++)
+        names[i] = snapshot->volumes[i].name;
     SB_AUTO_BUFFER sb_buffer raw = {0};
-    steps_encode(snapshot, trail, &raw);
+    steps_encode(names, snapshot->manifest.count, trail, &raw);
     stored->failed |= raw.failed;
     sb_buffer_put_fixed(stored, TRAIL_FORMAT, 1);
     sb_compress(&(sb_compressor){SBCKPT_CODEC_LZ4}, sb_buffer_bytes(&raw), stored);
@@ -185,4 +195,35 @@ int sb_trail_load(const sbckpt_snapshot *snapshot, sb_ref manifest, uint64_t *ve
         *version = found;
         return 0;
     }
+}
+
+/* As a volume they need neither compression nor a checksum of their own. */
+void sb_uses_encode(const char *const *names, size_t name_count, const sb_trail *trail,
+                    sb_buffer *contents)
+{
+    sb_buffer_put_fixed(contents, TRAIL_FORMAT, 1);
+    steps_encode(names, name_count, trail, contents);
+}
+
+void sb_uses_parse(const sbckpt_snapshot *snapshot, sb_bytes contents, sb_trail *trail)
+{
+    sb_cursor cursor = sb_cursor_over(contents);
+    if (sb_cursor_fixed(&cursor, 1) != TRAIL_FORMAT || !steps_parse(snapshot, cursor, trail))
+        sb_trail_free(trail);
+}
+
+int sb_uses_load(sbckpt_snapshot *snapshot, const sb_manifest *manifest, sb_trail *trail,
+                 sbckpt_error *error)
+{
+    const sb_named_tree *found = sb_manifest_find(manifest, SB_USES_VOLUME);
+    size_t length = found ? found->tree.size_bytes : 0;
+    if (length == 0 || length > TRAIL_BYTES_MAX)
+        return 0;
+    SB_AUTO_FREE uint8_t *contents = malloc(length);
+    if (!contents)
+        return sb_fail_memory(error);
+    sbckpt_volume volume = {snapshot, SB_USES_VOLUME, found->tree};
+    SB_TRY(sbckpt_volume_read(&volume, 0, contents, length, error));
+    sb_uses_parse(snapshot, (sb_bytes){contents, length}, trail);
+    return 0;
 }

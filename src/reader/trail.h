@@ -2,14 +2,17 @@
 /*
  * A trail: the pages that restores of a checkpoint have had to wait for, and how
  * far into the run each was first needed. It is stored as the object
- * hint.SESSION.SEQUENCE.SLOT, after the checkpoint's manifest. For one thread.
+ * hint.SESSION.SEQUENCE.SLOT, after the checkpoint's manifest. The pages that a
+ * producer saw in use are a trail too, kept in a volume of the next checkpoint.
+ * For one thread.
  */
 #ifndef SB_READER_TRAIL_H
 #define SB_READER_TRAIL_H
 
 #include "reader/snapshot.h"
 
-#define SB_TRAIL_STEPS_MAX 262144
+#define SB_TRAIL_STEPS_MAX SBCKPT_PAGE_USES_MAX
+#define SB_USES_VOLUME "hints"
 
 typedef struct sb_step {
     uint64_t page;
@@ -33,6 +36,7 @@ bool sb_trail_add(sb_trail *trail, sb_step step);
 
 /* Adds the steps of `other`, keeps each page's earliest, and sorts by time. */
 void sb_trail_merge(sb_trail *trail, const sb_trail *other);
+void sb_trail_sort(sb_trail *trail);
 void sb_steps_sort_by_place(sb_step *steps, size_t count);
 
 sb_key sb_trail_name(sb_ref manifest);
@@ -42,6 +46,15 @@ void sb_trail_encode(const sbckpt_snapshot *snapshot, const sb_trail *trail, sb_
 /* Keeps the steps that fit `snapshot`. False if the bytes are no trail of `manifest`. */
 bool sb_trail_parse(const sbckpt_snapshot *snapshot, sb_ref manifest, sb_bytes stored,
                     sb_trail *trail);
+
+/* The contents of SB_USES_VOLUME. A step's volume is an index into `names`. */
+void sb_uses_encode(const char *const *names, size_t name_count, const sb_trail *trail,
+                    sb_buffer *contents);
+/* Keeps the steps that fit `snapshot`, and none if the contents make no sense. */
+void sb_uses_parse(const sbckpt_snapshot *snapshot, sb_bytes contents, sb_trail *trail);
+/* Reads them from the manifest of the snapshot or of another in its store. */
+int sb_uses_load(sbckpt_snapshot *snapshot, const sb_manifest *manifest, sb_trail *trail,
+                 sbckpt_error *error);
 
 /*
  * Reads the trail of `manifest`, unless it is still at `*version`, which is
@@ -58,7 +71,13 @@ int sb_trail_save(const sbckpt_snapshot *snapshot, uint64_t version, const sb_tr
 int sb_trail_find(const sbckpt_snapshot *snapshot, uint64_t *version, sb_trail *trail,
                   sbckpt_error *error);
 
-/* The stored pages of RAM that the guest will have written by the next checkpoint, if any. */
-int sb_trail_predict(const sbckpt_snapshot *snapshot, sb_trail *trail, sbckpt_error *error);
+typedef void sb_trail_fn(void *opaque, const sb_trail *steps);
+
+/*
+ * Gives, as it learns them, the pages of RAM that the guest will have used or written by
+ * the next checkpoint. If there is none, those that it used on the way to this one.
+ */
+int sb_trail_predict(sbckpt_snapshot *snapshot, sb_trail_fn *on_steps, void *opaque,
+                     sbckpt_error *error);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Each input is tried as a trail, and as a series of datagrams, each after its 16-bit length. */
+/* Each input is tried as both kinds of trail, and as datagrams, each after its 16-bit length. */
 #include "fuzz.h"
 #include "prefetch/assembly.h"
 #include "reader/trail.h"
@@ -18,6 +18,7 @@ static void trail_try(sb_bytes input)
     SB_AUTO_TRAIL sb_trail parsed = {0};
     SB_AUTO_TRAIL sb_trail merged = {0};
     sb_trail_parse(&snapshot, (sb_ref){1}, input, &parsed);
+    sb_uses_parse(&snapshot, input, &parsed);
     sb_trail_merge(&merged, &parsed);
     for (size_t i = 0; i < merged.count; i++) {
         const sb_step *step = &merged.steps[i];
@@ -52,6 +53,11 @@ void fuzz_make_seeds(void)
     SB_AUTO_BUFFER sb_buffer input = {0};
     sb_step steps[] = {{7, 0, 1}, {9000, 8, 0, 2}, {3, 8000, 1}};
     sb_trail_encode(&snapshot, &(sb_trail){steps, SB_COUNT(steps)}, &input);
+    fuzz_seed(sb_buffer_bytes(&input));
+
+    input.length = 0;
+    sb_uses_encode((const char *[]){"disk/d", "ram/r"}, 2, &(sb_trail){steps, SB_COUNT(steps)},
+                   &input);
     fuzz_seed(sb_buffer_bytes(&input));
 
     static const uint8_t pack[SB_CHUNK_BYTES + 10] = {1};

@@ -2,7 +2,9 @@
 """Restoring a Linux guest, mostly lazily."""
 
 import signal
+import time
 
+from devkit.harness import DEFAULT_TIMEOUT_S
 from guests import (
     assert_equals_reference,
     drive,
@@ -140,3 +142,23 @@ def test_two_restores_keep_time_and_have_their_own_disks(node, dir_store):
         assert vm.run("cat /mnt/mine") == f"{n}\n"
         began, woke, _ = map(float, vm.run("wait; cat /ram/began /ram/woke").split())
         assert woke - began >= 2
+
+
+def test_the_first_restore_already_knows_what_the_guest_will_only_read(node, new_node, rados_store):
+    source = node.boot(*producer("run"))
+    source.run("workload fill /ram/used 32 1 && workload fill /ram/unused 64 2")
+    source.checkpoint()
+    source.run("workload verify /ram/used 32 1")
+    source.checkpoint()
+    source.kill()
+
+    for snapshot in ("run@1", "run@2"):  # the newest goes by its own past
+        vm = new_node(rados_store).start(*incoming(snapshot), "-S")
+        deadline = time.monotonic() + DEFAULT_TIMEOUT_S
+        while restore_status(vm)["hinted-pages"] < 32 * 256:
+            assert time.monotonic() < deadline, restore_status(vm)
+            time.sleep(0.05)
+        vm.qmp("cont")
+        vm.run("workload verify /ram/used 32 1")
+        assert restore_status(vm)["loaded-pages"] < 64 * 256
+        vm.kill()

@@ -57,6 +57,21 @@ SBCKPT_API void sbckpt_parts_add_constant(sbckpt_parts *parts, const char *name,
 /* From `save`. */
 SBCKPT_API void sbckpt_parts_set_guest_time(sbckpt_parts *parts, int64_t guest_time_ns);
 
+#define SBCKPT_PAGE_USES_MAX 262144
+
+typedef struct sbckpt_page_use {
+    const void *address; /* in a RAM block */
+    uint64_t time_ns;    /* from the previous checkpoint to the first use */
+} sbckpt_page_use;
+
+/*
+ * From `save`, if the host can tell: the pages that the guest has read or written
+ * since the previous checkpoint. They become hints for restores of that one, so
+ * they need not be exact. The list is lent until `end`.
+ */
+SBCKPT_API void sbckpt_parts_set_uses(sbckpt_parts *parts, const sbckpt_page_use *uses,
+                                      size_t count);
+
 /*
  * All run on the producer's thread, but see run_pause and the last two. One that
  * fails returns a negative errno value and puts the cause in error->message.
