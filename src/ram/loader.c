@@ -30,6 +30,7 @@ typedef struct queue {
 typedef struct worker {
     sb_loader *loader;
     pthread_t thread;
+    job fault; /* in hand, if it has a region; under the lock */
     uint8_t *buffer;
     uint64_t pages[SB_STRETCH_PAGES];
 } worker;
@@ -45,9 +46,9 @@ struct sb_loader {
     size_t worker_count;
 };
 
-static bool enqueue(sb_loader *loader, queue *jobs, sb_region *region, uint64_t first, uint64_t end)
+/* Under the lock. */
+static bool enqueue(queue *jobs, sb_region *region, uint64_t first, uint64_t end)
 {
-    SB_LOCKED(&loader->lock);
     job *added = jobs->length < PREFETCH_JOBS_MAX ? malloc(sizeof(*added)) : NULL;
     if (!added)
         return false;
@@ -163,20 +164,25 @@ static void serve_fault(worker *self, const job *fault)
     pager->waiting_faults--;
 }
 
-static bool take_fault(sb_loader *loader, job *fault)
+static bool take_fault(worker *self)
 {
-    SB_LOCKED(&loader->lock);
-    if (!await_job(loader, &loader->faults))
+    SB_LOCKED(&self->loader->lock);
+    if (!await_job(self->loader, &self->loader->faults))
         return false;
-    *fault = dequeue(&loader->faults);
+    self->fault = dequeue(&self->loader->faults);
     return true;
 }
 
 static void *serve_faults(void *opaque)
 {
     worker *self = opaque;
-    for (job fault; take_fault(self->loader, &fault); sb_region_unref(fault.region))
-        serve_fault(self, &fault);
+    while (take_fault(self)) {
+        serve_fault(self, &self->fault);
+        pthread_mutex_lock(&self->loader->lock);
+        sb_region *region = SB_STEAL(self->fault.region);
+        pthread_mutex_unlock(&self->loader->lock);
+        sb_region_unref(region);
+    }
     return NULL;
 }
 
@@ -197,12 +203,17 @@ static sb_region *take_batch(worker *self, size_t *count)
     return region;
 }
 
-/* On a copy of the list, which a retry needs again. */
-static int try_batch(worker *self, sb_region *region, size_t count, sbckpt_error *error)
+/* Returns 0 if it is time to stop, and otherwise fails only for damage. */
+static int load_batch(worker *self, sb_region *region, const uint64_t *list, size_t count,
+                      sbckpt_error *error)
 {
-    uint64_t pages[SB_STRETCH_PAGES];
-    memcpy(pages, self->pages, count * sizeof(*pages));
-    return sb_prefetch_pages(self->loader->pager, region, pages, count, self->buffer, error);
+    int result;
+    do {
+        uint64_t pages[SB_STRETCH_PAGES]; /* loading overwrites its list */
+        memcpy(pages, list, count * sizeof(*pages));
+        result = sb_prefetch_pages(self->loader->pager, region, pages, count, self->buffer, error);
+    } while (result != 0 && !is_damage(result) && await_retry(self->loader));
+    return is_damage(result) ? result : 0;
 }
 
 /* Nothing here is fatal: the guest may never want these pages. */
@@ -212,14 +223,14 @@ static void *serve_prefetches(void *opaque)
     size_t count;
     for (sb_region *region; (region = take_batch(self, &count)); sb_region_unref(region)) {
         sbckpt_error error;
-        int result;
-        while ((result = try_batch(self, region, count, &error)) != 0 && !is_damage(result) &&
-               await_retry(self->loader))
+        if (load_batch(self, region, self->pages, count, &error) == 0)
             continue;
-        if (is_damage(result) && !atomic_exchange(&self->loader->has_warned, true))
+        if (!atomic_exchange(&self->loader->has_warned, true))
             sb_store_warn(sbckpt_snapshot_get_store(sbckpt_volume_snapshot(region->origin)),
                           "part of %s cannot be loaded, and the guest ends if it needs that: %s",
                           region->name, error.message);
+        for (size_t i = 0; i < count; i++) /* for those that are sound */
+            load_batch(self, region, &self->pages[i], 1, &error);
     }
     return NULL;
 }
@@ -284,17 +295,42 @@ void sb_loader_free(sb_loader *loader)
     free(loader);
 }
 
+static bool is_fault_on(const job *fault, const sb_region *region, uint64_t page)
+{
+    return fault->region == region && fault->first == page;
+}
+
+/* Under the lock. */
+static bool is_awaited(const sb_loader *loader, const sb_region *region, uint64_t page)
+{
+    for (size_t i = 0; i < FAULT_THREADS; i++)
+        if (is_fault_on(&loader->workers[i].fault, region, page))
+            return true;
+    for (const job *queued = loader->faults.head; queued; queued = queued->next)
+        if (is_fault_on(queued, region, page))
+            return true;
+    return false;
+}
+
+/*
+ * A waiting thread faults again with each signal, and would so take every worker
+ * for one slow page. Installing that page wakes all who wait for it.
+ */
 void sb_loader_fault(sb_loader *loader, sb_region *region, uint64_t page)
 {
+    SB_LOCKED(&loader->lock);
+    if (is_awaited(loader, region, page))
+        return;
+    if (!enqueue(&loader->faults, region, page, page + 1)) {
+        sb_uffd_wake(region->uffd, region->address + page * SB_PAGE, SB_PAGE); /* to fault again */
+        return;
+    }
     loader->pager->store_faults++;
     loader->pager->waiting_faults++;
-    if (!enqueue(loader, &loader->faults, region, page, page + 1)) {
-        loader->pager->waiting_faults--;
-        sb_uffd_wake(region->uffd, region->address + page * SB_PAGE, SB_PAGE); /* to fault again */
-    }
 }
 
 void sb_loader_prefetch(sb_loader *loader, sb_region *region, uint64_t first, uint64_t end)
 {
-    enqueue(loader, &loader->prefetches, region, first, end);
+    SB_LOCKED(&loader->lock);
+    enqueue(&loader->prefetches, region, first, end);
 }

@@ -122,8 +122,11 @@ static int install_run(const batch *fetched, size_t index)
     while (length < limit && fetched->pages[index + length] == first + length &&
            is_absent(region, first + length))
         length++;
-    SB_TRY(sb_uffd_copy(region->uffd, region->address + first * SB_PAGE,
-                        fetched->data + index * SB_PAGE, length * SB_PAGE));
+    ssize_t copied = sb_uffd_copy(region->uffd, region->address + first * SB_PAGE,
+                                  fetched->data + index * SB_PAGE, length * SB_PAGE);
+    if (copied < 0)
+        return (int)copied;
+    length = (size_t)copied / SB_PAGE; /* the guest may be writing to those already */
     for (uint64_t page = first; page < first + length; page++) {
         region->hashes[page] = fetched->hashes[index + page - first];
         sb_pageset_remove(&region->absent[page / SB_STRETCH_PAGES], page % SB_STRETCH_PAGES);

@@ -80,9 +80,10 @@ size_t sb_uffd_read(const sb_uffd *uffd, sb_fault *faults, size_t limit)
     return count;
 }
 
-int sb_uffd_copy(const sb_uffd *uffd, void *address, const void *data, size_t length_bytes)
+ssize_t sb_uffd_copy(const sb_uffd *uffd, void *address, const void *data, size_t length_bytes)
 {
-    for (size_t done = 0; done < length_bytes;) {
+    size_t done = 0;
+    while (done < length_bytes) {
         struct uffdio_copy request = {
             .dst = (uintptr_t)address + done,
             .src = (uintptr_t)data + done,
@@ -90,11 +91,11 @@ int sb_uffd_copy(const sb_uffd *uffd, void *address, const void *data, size_t le
         };
         int result = control(uffd, UFFDIO_COPY, &request);
         if (result != 0 && result != -EAGAIN)
-            return result;
+            return done ? (ssize_t)done : result;
         if (request.copy > 0)
             done += (size_t)request.copy;
     }
-    return 0;
+    return (ssize_t)done;
 }
 
 int sb_uffd_zero(const sb_uffd *uffd, void *address, size_t length_bytes)

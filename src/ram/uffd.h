@@ -26,8 +26,11 @@ void sb_uffd_unregister(const sb_uffd *uffd, void *address, size_t length_bytes)
 /* Never waits. Returns how many there were. */
 size_t sb_uffd_read(const sb_uffd *uffd, sb_fault *faults, size_t limit);
 
-/* Both wake whoever waits for the pages. A page that exists fails a copy; zero skips it. */
-int sb_uffd_copy(const sb_uffd *uffd, void *address, const void *data, size_t length_bytes);
+/*
+ * Both wake whoever waits for the pages. A page that exists fails a copy; zero skips it.
+ * Like write(), a copy returns the bytes that it did, and fails only if it did none.
+ */
+ssize_t sb_uffd_copy(const sb_uffd *uffd, void *address, const void *data, size_t length_bytes);
 int sb_uffd_zero(const sb_uffd *uffd, void *address, size_t length_bytes);
 
 /* It has no effect on a page that is not mapped. Unprotecting wakes the writers. */

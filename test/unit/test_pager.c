@@ -264,6 +264,43 @@ static void faults_wait_side_by_side_and_put_off_the_pause(void **state)
     guest_finish(vm);
 }
 
+static void many_faults_on_one_slow_page_hold_up_no_other(void **state)
+{
+    (void)state;
+    guest *vm = restore((guest_options){0}, SBCKPT_LOAD_LAZY);
+    faults_set(vm->home->faults, &held_reads);
+    reader crowd[8], other;
+    for (size_t i = 0; i < SB_COUNT(crowd); i++)
+        reader_start(&crowd[i], vm, 100);
+    assert_true(faults_wait_held(vm->home->faults, 1));
+    assert_eventually(guest_paging(vm).faults >= SB_COUNT(crowd));
+    assert_int_equal(guest_paging(vm).store_faults, 1);
+    faults_set(vm->home->faults, NULL);
+    reader_start(&other, vm, 5000);
+    assert_true(reader_join(&other));
+    faults_release(vm->home->faults, 0);
+    for (size_t i = 0; i < SB_COUNT(crowd); i++)
+        assert_true(reader_join(&crowd[i]));
+    guest_finish(vm);
+}
+
+static void pages_that_a_failed_copy_did_install_are_not_absent(void **state)
+{
+    (void)state;
+    guest *vm = restore((guest_options){0}, SBCKPT_LOAD_LAZY);
+    sb_region *region = vm->pager->regions;
+    while (!region->lazy)
+        region = region->next;
+    assert_ok(sb_uffd_zero(region->uffd, guest_page(vm, 2), SB_PAGE)); /* the copy stops here */
+    size_t loaded;
+    SB_AUTO_FREE uint8_t *buffer = aligned_alloc(SB_PAGE, 4 * SB_PAGE);
+    assert_fails(sb_region_load(region, (uint64_t[]){0, 1, 2, 3}, 4, buffer, &loaded, &test_error),
+                 -EIO, "cannot install");
+    assert_int_equal(guest_paging(vm).absent_pages, GUEST_PAGES - 2);
+    assert_true(guest_reads_right(vm, 0, 2));
+    guest_finish(vm);
+}
+
 static void the_guest_waits_while_the_store_is_away(void **state)
 {
     (void)state;
@@ -362,6 +399,8 @@ int main(void)
         cmocka_unit_test(an_ordinary_user_is_lazy_in_user_mode_or_told_the_remedy),
         cmocka_unit_test(a_different_machine_is_refused_before_it_is_changed),
         cmocka_unit_test(faults_wait_side_by_side_and_put_off_the_pause),
+        cmocka_unit_test(many_faults_on_one_slow_page_hold_up_no_other),
+        cmocka_unit_test(pages_that_a_failed_copy_did_install_are_not_absent),
         cmocka_unit_test(the_guest_waits_while_the_store_is_away),
         cmocka_unit_test(damage_and_the_deadline_are_fatal),
         cmocka_unit_test(a_half_loaded_guest_saves_only_what_it_changed),
