@@ -153,7 +153,7 @@ int sb_staging_get(sb_staging *staging, const uint32_t *slots, size_t *count, ui
     if (sb_file_read(staging->spill_fd, buffer, *count * SB_PAGE,
                      spill_offset(staging, slots[0])) != (ssize_t)(*count * SB_PAGE))
         return sb_fail_errno(error, "cannot read staged pages back from SBCKPT_SPILL");
-    return 0;
+    return sb_spill_check(staging->spill_fd, error);
 }
 
 uint64_t sb_staging_reset(sb_staging *staging)

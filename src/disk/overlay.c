@@ -3,8 +3,6 @@
 
 #include "util/error.h"
 
-#define FORGET_STEP_PAGES 256 /* bounds how long a pause can wait for the lock */
-
 static const sbckpt_volume *base_hold(const sbckpt_volume *base)
 {
     sbckpt_snapshot_ref(sbckpt_volume_snapshot(base));
@@ -118,9 +116,9 @@ void sb_overlay_rebase(sb_overlay *overlay, const sbckpt_volume *base, const sb_
     for (uint64_t page = 0; page < SB_MAP_PAGES;) {
         sb_run run = sb_map_find(&frozen->map, page, SB_MAP_PAGES, 0);
         uint64_t end = page + run.count;
-        for (; run.kind == SB_RUN_LOCAL && page < end; page += FORGET_STEP_PAGES) {
+        for (; run.kind == SB_RUN_LOCAL && page < end; page += SB_LOCKED_PAGES_MAX) {
             SB_LOCKED(&overlay->lock);
-            sb_map_forget(&overlay->live.map, page, sb_min(end - page, FORGET_STEP_PAGES),
+            sb_map_forget(&overlay->live.map, page, sb_min(end - page, SB_LOCKED_PAGES_MAX),
                           frozen->generation);
         }
         page = end;

@@ -12,6 +12,9 @@
 #include "disk/map.h"
 #include "disk/readahead.h"
 
+/* No more slots are freed in one hold of the lock, which a pause may be waiting for. */
+#define SB_LOCKED_PAGES_MAX 256
+
 /* The contents at one instant. */
 typedef struct sb_contents {
     const sbckpt_volume *base; /* whose snapshot is kept open */

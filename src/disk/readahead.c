@@ -31,6 +31,9 @@ typedef struct read_stream {
 } read_stream;
 
 struct sb_readahead {
+    sb_disk_job sweep;
+    bool is_sweep_queued;
+    const sbckpt_volume *volume; /* that was read last; only compared */
     sb_disk_pool *pool;
     pthread_mutex_t lock;
     pthread_cond_t loaded;
@@ -63,11 +66,44 @@ static void window_run(sb_disk_job *job)
         window_load(window);
 }
 
+static bool window_is_obsolete(const read_window *window)
+{
+    return window->volume && window->volume != window->owner->volume && !window->is_queued &&
+           window->state != WINDOW_LOADING;
+}
+
+/* Closing a snapshot may wait for the store, so windows let go of an old one on the pool. */
+static void sweep_run(sb_disk_job *job)
+{
+    sb_readahead *readahead = (sb_readahead *)job;
+    SB_LOCKED(&readahead->lock);
+    for (read_window *window = readahead->windows; window < readahead->windows + WINDOWS;
+         window++) {
+        if (!window_is_obsolete(window))
+            continue;
+        sbckpt_snapshot *old = sbckpt_volume_snapshot(SB_STEAL(window->volume));
+        window->state = WINDOW_EMPTY;
+        pthread_mutex_unlock(&readahead->lock);
+        sbckpt_snapshot_close(old);
+        pthread_mutex_lock(&readahead->lock);
+    }
+    readahead->is_sweep_queued = false;
+}
+
+static void sweep_want(sb_readahead *readahead)
+{
+    for (size_t i = 0; i < WINDOWS && !readahead->is_sweep_queued; i++)
+        if (window_is_obsolete(&readahead->windows[i]))
+            readahead->is_sweep_queued =
+                sb_disk_pool_submit(readahead->pool, &readahead->sweep, NULL) == 0;
+}
+
 sb_readahead *sb_readahead_new(sb_disk_pool *pool)
 {
     sb_readahead *readahead = calloc(1, sizeof(*readahead));
     if (!readahead)
         return NULL;
+    readahead->sweep.run = sweep_run;
     readahead->pool = pool;
     pthread_mutex_init(&readahead->lock, NULL);
     pthread_cond_init(&readahead->loaded, NULL);
@@ -103,7 +139,7 @@ static read_window *window_find_spare(sb_readahead *readahead)
 {
     uint64_t now_ns = sb_now_ns();
     for (read_window *window = readahead->windows; window < readahead->windows + WINDOWS; window++)
-        if (!window->is_queued &&
+        if (!window->is_queued && (!window->volume || window->volume == readahead->volume) &&
             (window->state == WINDOW_EMPTY ||
              (window->state == WINDOW_READY && window->keep_until_ns < now_ns)))
             return window;
@@ -117,9 +153,8 @@ static bool window_want(sb_readahead *readahead, const sbckpt_volume *volume, ui
         window->data = malloc(WINDOW_BYTES);
     if (!window || !window->data || sb_disk_pool_submit(readahead->pool, &window->job, NULL) != 0)
         return false;
-    sbckpt_snapshot_ref(sbckpt_volume_snapshot(volume));
-    if (window->volume)
-        sbckpt_snapshot_close(sbckpt_volume_snapshot(window->volume));
+    if (!window->volume)
+        sbckpt_snapshot_ref(sbckpt_volume_snapshot(volume));
     window->volume = volume;
     window->offset = offset;
     window->state = WINDOW_WANTED;
@@ -148,6 +183,8 @@ void sb_readahead_note(sb_readahead *readahead, const sbckpt_volume *volume, uin
                        uint64_t length)
 {
     SB_LOCKED(&readahead->lock);
+    readahead->volume = volume;
+    sweep_want(readahead);
     uint64_t streak_bytes = stream_advance(readahead, offset, length);
     if (streak_bytes < STREAK_MIN_BYTES)
         return;

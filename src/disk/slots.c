@@ -21,6 +21,10 @@ struct sb_slots {
     atomic_bool always_waits; /* the file system does not know RWF_NOWAIT */
     _Atomic uint64_t congested_until_ns;
 
+    pthread_mutex_t loss_lock; /* so that no reader slips by while another learns of a loss */
+    sbckpt_error loss;
+
+    pthread_mutex_t growth_lock; /* held while the file system is awaited; before the next */
     pthread_mutex_t lock;
     uint32_t *states; /* of a held slot, its holders; of a free one, the next in the queue */
     size_t count, capacity, free_count;
@@ -33,6 +37,8 @@ int sb_slots_open(sb_slots **slots, sbckpt_error *error)
     if (!made)
         return sb_fail_memory(error);
     SB_TRY(sb_spill_open(&made->fd, error));
+    pthread_mutex_init(&made->loss_lock, NULL);
+    pthread_mutex_init(&made->growth_lock, NULL);
     pthread_mutex_init(&made->lock, NULL);
     *slots = SB_STEAL(made);
     return 0;
@@ -63,38 +69,49 @@ static void free_queue_push(sb_slots *slots, sb_slot slot)
     slots->last_free = slot;
 }
 
+/* With the growth lock. The other is left free meanwhile, since a pause may need it. */
 static int file_grow(sb_slots *slots, size_t extra, sbckpt_error *error)
 {
     if (extra > UINT32_MAX - slots->count)
         return sb_fail(error, -ENOSPC, "a disk cannot keep more than 16 TiB in SBCKPT_SPILL");
-    while (slots->capacity < slots->count + extra)
-        if (!SB_ARRAY_GROW(slots->states, slots->capacity, slots->capacity))
-            return sb_fail_memory(error);
     while (fallocate(slots->fd, 0, (off_t)(slots->count * SB_PAGE), (off_t)(extra * SB_PAGE)) < 0) {
         if (errno == EOPNOTSUPP)
             break;
         if (errno != EINTR)
             return write_failure(error);
     }
+    SB_LOCKED(&slots->lock);
+    while (slots->capacity < slots->count + extra)
+        if (!SB_ARRAY_GROW(slots->states, slots->capacity, slots->capacity))
+            return sb_fail_memory(error);
     for (size_t i = 0; i < extra; i++)
         free_queue_push(slots, (sb_slot)slots->count++);
     return 0;
 }
 
-int sb_slots_take(sb_slots *slots, sb_slot *taken, size_t count, sbckpt_error *error)
+/* Returns how many free slots are lacking, and takes none unless that is 0. */
+static size_t free_queue_take(sb_slots *slots, sb_slot *taken, size_t count)
 {
     SB_LOCKED(&slots->lock);
-    if (count > slots->free_count) {
-        size_t lacking = count - slots->free_count;
-        if (lacking >= GROWTH_SLOTS || file_grow(slots, GROWTH_SLOTS, NULL) != 0)
-            SB_TRY(file_grow(slots, lacking, error));
-    }
+    if (count > slots->free_count)
+        return count - slots->free_count;
     for (size_t i = 0; i < count; i++) {
         taken[i] = slots->first_free;
         slots->first_free = slots->states[taken[i]];
         slots->states[taken[i]] = 1;
     }
     slots->free_count -= count;
+    return 0;
+}
+
+int sb_slots_take(sb_slots *slots, sb_slot *taken, size_t count, sbckpt_error *error)
+{
+    if (free_queue_take(slots, taken, count) == 0)
+        return 0;
+    SB_LOCKED(&slots->growth_lock);
+    for (size_t lacking; (lacking = free_queue_take(slots, taken, count)) > 0;)
+        if (lacking >= GROWTH_SLOTS || file_grow(slots, GROWTH_SLOTS, NULL) != 0)
+            SB_TRY(file_grow(slots, lacking, error));
     return 0;
 }
 
@@ -166,6 +183,15 @@ int sb_slots_write(sb_slots *slots, const sb_slot *list, size_t count, sb_vector
     return 0;
 }
 
+/* The kernel does not say which pages it lost, so from then on none is trusted. */
+static int losses_check(sb_slots *slots, sbckpt_error *error)
+{
+    SB_LOCKED(&slots->loss_lock);
+    if (slots->loss.code == 0 && sb_spill_check(slots->fd, &slots->loss) == 0)
+        return 0;
+    return sb_fail_with(error, &slots->loss);
+}
+
 int sb_slots_read(sb_slots *slots, uint64_t position, uint64_t length, sb_vector vector,
                   uint64_t at, bool may_wait, sbckpt_error *error)
 {
@@ -185,5 +211,5 @@ int sb_slots_read(sb_slots *slots, uint64_t position, uint64_t length, sb_vector
         else if (errno != EINTR)
             return sb_fail_errno(error, "cannot read a disk's writes from SBCKPT_SPILL");
     }
-    return 0;
+    return losses_check(slots, error);
 }

@@ -34,6 +34,7 @@ typedef struct change_attempt {
     size_t edge_count;
     uint64_t first, count; /* the whole pages */
     sb_slot *list;         /* their slots, once taken */
+    sb_map old;            /* keeps the slots of a long range from being freed under the lock */
 } change_attempt;
 
 static void attempt_release(change_attempt *attempt)
@@ -46,6 +47,7 @@ static void attempt_release(change_attempt *attempt)
     if (attempt->list)
         sb_slots_release_list(attempt->slots, attempt->list, attempt->count);
     free(attempt->list);
+    sb_map_clear(&attempt->old);
 }
 
 static int edge_add(change_attempt *attempt, uint64_t page)
@@ -119,13 +121,15 @@ static bool attempt_is_current(const change_attempt *attempt, const sb_overlay *
     return attempt->size_bytes == overlay->live.size_bytes;
 }
 
-static int attempt_install(const change_attempt *attempt)
+static int attempt_install(change_attempt *attempt)
 {
     sb_overlay *overlay = attempt->access->overlay;
     sb_contents *live = &overlay->live;
     SB_LOCKED(&overlay->lock);
     if (!attempt_is_current(attempt, overlay))
         return START_OVER;
+    if (!attempt->list && attempt->count > SB_LOCKED_PAGES_MAX)
+        attempt->old = sb_map_copy(&live->map);
     overlay->changed_generation = live->generation;
     bool fits =
         sb_map_set(&live->map, attempt->first, attempt->count, attempt->list, live->generation);

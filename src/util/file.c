@@ -88,3 +88,15 @@ int sb_spill_open(int *fd, sbckpt_error *error)
     }
     return *fd < 0 ? sb_fail_errno(error, "cannot create a file in SBCKPT_SPILL") : 0;
 }
+
+int sb_spill_check(int fd, sbckpt_error *error)
+{
+    /* Waiting for a range reports the errors of the whole file, and this one is never written. */
+    if (sync_file_range(fd, INT64_MAX / 2, 1, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 ||
+        errno == ENOSYS || errno == EPERM)
+        return 0;
+    sb_error_set_errno(error, errno, "the disk of SBCKPT_SPILL has lost data");
+    if (error)
+        error->code = -EIO;
+    return -EIO;
+}

@@ -24,4 +24,11 @@ int sb_private_folder_open(const char *variable, const char *fallback, int *fd,
 /* A new file in SBCKPT_SPILL that has no name, so that a crash leaves nothing behind. */
 int sb_spill_open(int *fd, sbckpt_error *error);
 
+/*
+ * Call it after reading a spill file, and before using what was read. A page that
+ * the kernel could not write back reads as zeros or as older data, with no error.
+ * This fails with -EIO once for such losses, and never waits.
+ */
+int sb_spill_check(int fd, sbckpt_error *error);
+
 #endif

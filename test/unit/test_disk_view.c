@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Label: threaded */
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
 
 #include "disk/disk.h"
+#include "reader/snapshot.h"
 #include "support/disks.h"
 
 #define TIB (1024 * SB_GIB)
@@ -177,6 +179,47 @@ static void a_full_spill_disk_changes_nothing(void **state)
     assert_ok(sbckpt_disk_close(disk, &test_error));
 }
 
+static atomic_int writeback_errno;
+
+/* Takes the place of the C library's, and like the kernel reports an error once. */
+int sync_file_range(int fd, off64_t offset, off64_t count, unsigned flags)
+{
+    (void)fd, (void)offset, (void)count, (void)flags;
+    errno = atomic_exchange(&writeback_errno, 0);
+    return errno ? -1 : 0;
+}
+
+static void writes_that_the_spill_disk_lost_are_errors_from_then_on(void **state)
+{
+    disk_rig *rig = *state;
+    sbckpt_disk *disk = disk_open(rig, "base", "a");
+    uint8_t bytes[SB_PAGE];
+    assert_ok(disk_write(disk, 0, rig->b.bytes, SB_PAGE));
+    writeback_errno = ENOSPC;
+    assert_fails(disk_read(disk, 0, bytes, SB_PAGE), -EIO, "SBCKPT_SPILL has lost data");
+    assert_fails(disk_flush(disk), -EIO, "SBCKPT_SPILL has lost data");
+    assert_fails(sbckpt_disk_close(disk, &test_error), -EIO, "SBCKPT_SPILL has lost data");
+    assert_volume_equal(rig, "base@latest", "a", &rig->a);
+}
+
+static void what_was_fetched_ahead_does_not_keep_an_old_base_open(void **state)
+{
+    disk_rig *rig = *state;
+    sbckpt_disk *disk = disk_open(rig, "base@1", "a");
+    SB_AUTO_SNAPSHOT sbckpt_snapshot *old =
+        sbckpt_snapshot_ref(sbckpt_volume_snapshot(disk->overlay->live.base));
+    for (uint64_t offset = 0; offset < SB_MIB; offset += SB_MIB / 4)
+        assert_ok(disk_read(disk, offset, rig->a.bytes + offset, SB_MIB / 4));
+
+    const sbckpt_volume *volume;
+    SB_AUTO_SNAPSHOT sbckpt_snapshot *other = NULL;
+    assert_ok(sbckpt_snapshot_open(rig->store, "base@1", &other, &test_error));
+    assert_ok(sbckpt_snapshot_find_disk(other, "b", &volume, &test_error));
+    assert_ok(sbckpt_disk_move(disk, volume, &test_error));
+    assert_eventually(disk_read(disk, 0, rig->b.bytes, SB_PAGE) == 0 && old->holders == 1);
+    assert_ok(sbckpt_disk_close(disk, &test_error));
+}
+
 static void unreadable_data_is_an_error_and_never_zeros(void **state)
 {
     disk_rig *rig = *state;
@@ -274,6 +317,8 @@ int main(void)
         DISK_TEST(writes_to_parts_of_one_page_all_last),
         DISK_TEST(overlapping_requests_take_effect_whole),
         DISK_TEST(a_full_spill_disk_changes_nothing),
+        DISK_TEST(writes_that_the_spill_disk_lost_are_errors_from_then_on),
+        DISK_TEST(what_was_fetched_ahead_does_not_keep_an_old_base_open),
         DISK_TEST(unreadable_data_is_an_error_and_never_zeros),
         DISK_TEST(sequential_reads_are_fetched_ahead),
         DISK_TEST(moving_drops_writes_and_what_was_fetched_ahead),

@@ -64,11 +64,6 @@ struct guest {
     uint64_t hot_pages;
 };
 
-/* Waits for up to a minute. */
-#define assert_eventually(condition)                                                               \
-    for (uint64_t limit_ = sb_now_ns() + 60 * SB_SECOND; !(condition); usleep(500))                \
-    assert_true(sb_now_ns() < limit_)
-
 /* With NULL, a new store; otherwise another handle, with nothing cached. */
 guest_store *guest_store_open(const guest_store *same_as);
 void guest_store_close(guest_store *home);

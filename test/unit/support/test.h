@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-#include "util/base.h"
+#include "util/thread.h"
 
 /* Where calls under test report to. */
 extern _Thread_local sbckpt_error test_error;
@@ -36,5 +36,10 @@ const char *test_folder(void);
  * fresh namespace of the pool SBCKPT_TEST_POOL.
  */
 const char *test_location(const char *backend);
+
+/* Waits for up to a minute. */
+#define assert_eventually(condition)                                                               \
+    for (uint64_t limit_ = sb_now_ns() + 60 * SB_SECOND; !(condition); usleep(500))                \
+    assert_true(sb_now_ns() < limit_)
 
 #endif
