@@ -72,7 +72,7 @@ def _await_server(node: Node, server: Child) -> None:
 class DiskBench:
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
-        self.size_mib, self.seconds, self.rounds = (64, 1, 1) if bench.quick else (1024, 3, 3)
+        self.size_mib, self.seconds, self.rounds = (64, 1, 1) if bench.quick else (1024, 2, 3)
         self.store = bench.new_store()
         with bench.node(self.store) as node:
             with (node.folder / "image").open("wb") as image:

@@ -3,6 +3,7 @@
 
 import os
 import time
+from pathlib import Path
 
 from devkit.bench import peers
 from devkit.bench.guest import TIMEOUT_S, Guest, qcow2_drive
@@ -42,6 +43,7 @@ class Copies:
         os.sync()
 
     def loadvm(self, units: int) -> Figures:
+        _warm(self._savevm_disk)
         drive = qcow2_drive(self._savevm_disk)
         return _finish(Guest(self._node, *TRACE_START, "-loadvm", "saved", drive=drive), units)
 
@@ -51,6 +53,8 @@ class Copies:
         overlay = node.folder / "overlay.qcow2"
         node.run("qemu-img", "create", "-fqcow2", "-Fqcow2", "-b", self._disk, overlay)
         fetched = node.folder / "fetched"
+        _warm(self._disk)
+        _warm(file)
         started_s = time.time()
         if from_rbd:
             file = fetched
@@ -61,6 +65,13 @@ class Copies:
         figures = _finish(guest, units)
         fetched.unlink(missing_ok=True)
         return figures
+
+
+def _warm(file: Path) -> None:
+    """Some hosts drop idle pages from the page cache."""
+    with file.open("rb", buffering=0) as stream:
+        while stream.read(1 << 20):
+            pass
 
 
 def _await_loaded(guest: Guest) -> None:

@@ -13,6 +13,7 @@ from devkit.bench.plot import plot
 from devkit.bench.restore.copies import Copies
 from devkit.bench.restore.trial import Figures, forget_hints, medians, restore
 from devkit.bench.table import Table
+from devkit.harness.node import Node
 from devkit.harness.store import RadosStore
 
 BALLAST_MIB = 1024
@@ -24,9 +25,10 @@ Work runs from the first instruction, and the others from the start of the proce
 compared with that after mapped-ram, which leaves all RAM resident. The peers' files are in the
 page cache, and their disk is always local. sbckpt's cache is empty. Medians of alternating runs."""
 COST_METHOD = """\
-The same runs. Faults are those that waited for the store. Loaded is the RAM that was installed.
-Reads and Read are the OSDs' own counters, so they include the disk. Resident is all of QEMU, and
-code its program, libraries and TCG's translations."""
+The same runs. Faults are those that waited for the store. Used is the RAM that the source touched
+in the interval, and what this one read from its disk. Loaded is the RAM that was installed. Reads
+and Read are the OSDs' own counters, so they include the disk. Resident is all of QEMU, and code its
+program, libraries and TCG's translations."""
 SHARING_METHOD = """\
 Restores of one checkpoint start together on a node with a cold cache, with recorded hints, and run
 until all have finished the interval."""
@@ -36,6 +38,15 @@ until all have finished the interval."""
 class Interval:
     checkpoint: str
     end_units: int
+    used_mib: float  # of RAM
+
+
+def _used_mib(node: Node, checkpoint: str) -> float:
+    """The RAM that the producer saw in use on the way to a checkpoint: three varints a page."""
+    node.cpstore("export", checkpoint, "hints", "--volume", "hints")
+    contents = (node.folder / "hints").read_bytes()
+    steps = contents[2 + 8 * contents[1] :]
+    return sum(byte < 0x80 for byte in steps) / 3 / 256
 
 
 def _record(bench: Bench, store: RadosStore, workload: str) -> Interval:
@@ -49,8 +60,7 @@ def _record(bench: Bench, store: RadosStore, workload: str) -> Interval:
         guest.set_interval("0")
         checkpoint = guest.vm.checkpoint()
         time.sleep(max(0, guest.vm.events("RESUME")[-1].time_s + 2 - time.time()))
-        interval = Interval(checkpoint, guest.units())
-        guest.vm.checkpoint()
+        interval = Interval(checkpoint, guest.units(), _used_mib(node, guest.vm.checkpoint()))
         guest.vm.quit()
     return interval
 
@@ -89,7 +99,9 @@ def _read_mib(bench: Bench, store: RadosStore, interval: Interval, count: int) -
         return (host.ceph_reads(store.cluster)[1] - before) / host.MIB
 
 
-def _report(times: Table, costs: Table, workload: str, trials: dict[str, list[Figures]]) -> None:
+def _report(
+    times: Table, costs: Table, workload: str, used_mib: float, trials: dict[str, list[Figures]]
+) -> None:
     for way, runs in trials.items():
         figures = medians(runs)
         times.samples[f"{workload}: {way}"] = [each["end_ms"] for each in runs]
@@ -110,6 +122,7 @@ def _report(times: Table, costs: Table, workload: str, trials: dict[str, list[Fi
                     "Workload": workload,
                     "Way": way,
                     "Faults": figures["faults"],
+                    "Used, MiB": used_mib + figures["disk_mib"],
                     "Loaded, MiB": figures["loaded_mib"],
                     "Reads": figures["reads"],
                     "Read, MiB": figures["read_mib"],
@@ -126,7 +139,7 @@ def measure(bench: Bench, store: RadosStore) -> list[Table]:
     for workload in ("compile", "database"):
         if bench.wants(f"interval: {workload}"):
             interval = _record(bench, store, workload)
-            _report(times, costs, workload, _compare(bench, store, interval))
+            _report(times, costs, workload, interval.used_mib, _compare(bench, store, interval))
             one, eight = (_read_mib(bench, store, interval, count) for count in (1, 8))
             sharing.rows.append(
                 {"Workload": workload, "One, MiB": one, "Eight, MiB": eight, "Ratio": eight / one}

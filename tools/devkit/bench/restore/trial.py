@@ -9,6 +9,7 @@ from devkit.bench import host
 from devkit.bench.context import Bench
 from devkit.bench.guest import TIMEOUT_S, Guest
 from devkit.harness.store import RadosStore
+from devkit.harness.vm import VM
 
 Figures = dict[str, float]
 
@@ -16,8 +17,8 @@ Figures = dict[str, float]
 TRACE_START = ("-msg", "timestamp=on", "-trace", "vm_state_notify")
 
 
-def first_instruction_s(guest: Guest) -> float:
-    return float(guest.vm.stderr.expect(r"@([\d.]+):vm_state_notify running 1", TIMEOUT_S)[1])
+def first_instruction_s(vm: VM) -> float:
+    return float(vm.stderr.expect(r"@([\d.]+):vm_state_notify running 1", TIMEOUT_S)[1])
 
 
 def follow(guest: Guest, units: int) -> Figures:
@@ -25,7 +26,7 @@ def follow(guest: Guest, units: int) -> Figures:
     guest.vm.expect("\n", TIMEOUT_S)
     output_s = time.time()
     end_s = guest.await_units(units)
-    running_s = first_instruction_s(guest)
+    running_s = first_instruction_s(guest.vm)
     return {
         "instruction_ms": 1000 * (running_s - guest.started_s),
         "output_ms": 1000 * (output_s - guest.started_s),
@@ -49,12 +50,14 @@ def restore(
         guest = Guest(node, *TRACE_START, "-incoming", f"sbckpt:{checkpoint}", env=env)
         figures = follow(guest, units)
         info = guest.vm.qmp("query-sbckpt")["restore"]
+        [disk] = guest.vm.qmp("query-blockstats")
         resident = host.resident(guest.vm.pid)
         after = host.ceph_reads(store.cluster)
         guest.vm.quit()
     return figures | {
         "faults": info["store-faults"],
         "loaded_mib": info["loaded-pages"] / 256,
+        "disk_mib": disk["stats"]["rd_bytes"] / host.MIB,
         "reads": after[0] - before[0],
         "read_mib": (after[1] - before[1]) / host.MIB,
         "resident_mib": resident.guest + resident.code + resident.other,
