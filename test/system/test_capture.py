@@ -272,3 +272,36 @@ def test_under_kvm(kvm_host):
 
     assert "busy: round" in output
     assert "CORRUPT" not in output
+
+
+@pytest.mark.long
+def test_a_disk_under_kvm(kvm_host):
+    machine = 'job="workload busy 1 1 20" disk=driver=sbckpt,image=base@1,if=virtio'
+    kvm_host.run(
+        f"""
+        {machine}
+        cpstore init
+        cpstore import /mnt/guest/disk.img base
+        producer=sbckpt,id=ck,series=run,x-reference=2,x-reference-dir=.
+        guest source "$job" -drive $disk -object $producer
+        await source 'busy: round'
+        cpstore commit run
+        cpstore commit run --stop
+        cpstore export run@2 - --volume ram/pc.ram | cmp - run@2/ram%2Fpc.ram
+        cpstore export run@2 - --volume disk/virtio0 | cmp - run@2/disk%2Fvirtio0
+        """,
+        timeout_s=900,
+    )
+    output = kvm_host.run(
+        f"""
+        {machine}
+        guest restored "$job" -drive $disk -incoming sbckpt:run@2,load=lazy
+        await restored 'busy: round|CORRUPT'
+        kill "$(cat restored.pid)"
+        cat restored.log
+        """,
+        timeout_s=900,
+    )
+
+    assert "busy: round" in output
+    assert "CORRUPT" not in output
