@@ -11,7 +11,7 @@
 #include "system/tcg.h"
 
 typedef struct UseLog {
-    unsigned long *seen;    /* by ram_addr_t; RAM that comes later is left out */
+    unsigned long *seen;    /* by ram_addr_t; later RAM is left out */
     uint64_t pages;
     int64_t began_ns;
     sbckpt_page_use *uses;
