@@ -14,7 +14,7 @@
 
 #include "writer/writer.h"
 
-#define SB_JOURNAL_PAGES_MAX 256    /* with data, in one entry */
+#define SB_JOURNAL_PAGES_MAX 64     /* with data, in one entry */
 #define SB_JOURNAL_EXTENTS_MAX 1024 /* in one entry */
 
 typedef struct sb_journal_extent {
