@@ -20,7 +20,7 @@ BALLAST_MIB = 1024
 RESIDENT = "mapped-ram, local"
 TIME_METHOD = f"""\
 Times are in ms. The guest has 2 GiB, with {BALLAST_MIB} MiB of ballast. Each way starts from the
-same instant, and ends with the last unit of work that the guest first finished in the next 2 s.
+same instant, and ends with the first unit of work that the guest finished over 2 s later.
 Work runs from the first instruction, and the others from the start of the process. Work is
 compared with that after mapped-ram, which leaves all RAM resident. The peers' files are in the
 page cache, and their disk is always local. sbckpt's cache is empty. Medians of alternating runs."""
@@ -60,7 +60,9 @@ def _record(bench: Bench, store: RadosStore, workload: str) -> Interval:
         guest.set_interval("0")
         checkpoint = guest.vm.checkpoint()
         time.sleep(max(0, guest.vm.events("RESUME")[-1].time_s + 2 - time.time()))
-        interval = Interval(checkpoint, guest.units(), _used_mib(node, guest.vm.checkpoint()))
+        units = guest.units() + 1
+        guest.await_units(units)
+        interval = Interval(checkpoint, units, _used_mib(node, guest.vm.checkpoint()))
         guest.vm.quit()
     return interval
 
