@@ -137,6 +137,11 @@ int sbckpt_prefetcher_load(sbckpt_prefetcher *prefetcher, sbckpt_snapshot *snaps
     return 0;
 }
 
+static void steps_gather(void *trail, const sb_trail *steps)
+{
+    sb_trail_merge(trail, steps);
+}
+
 int sbckpt_prefetcher_load_hinted(sbckpt_prefetcher *prefetcher, sbckpt_snapshot *snapshot,
                                   sbckpt_error *error)
 {
@@ -144,7 +149,7 @@ int sbckpt_prefetcher_load_hinted(sbckpt_prefetcher *prefetcher, sbckpt_snapshot
     SB_AUTO_TRAIL sb_trail trail = {0};
     SB_TRY(owner_check(prefetcher, snapshot, error));
     SB_TRY(sb_trail_find(snapshot, &version, &trail, error));
-    int result = sb_trail_predict(snapshot, &trail, error);
+    int result = sb_trail_predict(snapshot, steps_gather, &trail, error);
     if (result != -EBADMSG) /* the next checkpoint may have been collected just now */
         SB_TRY(result);
     if (trail.count > 0)
