@@ -101,7 +101,7 @@ def new_system(root, package):
     """The least Debian that there is, with udev, the package and what that declares."""
     [uri] = {each.uri for each in apt.debian_archives() if each.label == "Debian"}
     run(
-        *("mmdebstrap", "--variant=essential", f"--include=udev,{package}"),
+        *("unshare", "--mount", "mmdebstrap", "--variant=essential", f"--include=udev,{package}"),
         *("--hook-dir=/usr/share/mmdebstrap/hooks/file-mirror-automount", "bookworm", root, uri),
     )
 
@@ -129,7 +129,13 @@ def assert_the_rule_lets_the_kvm_group_in(root, user):
 @pytest.mark.long
 def test_installed_from_the_package_on_a_new_system(workdir, clone, new_stranger, rados_store):
     assert os.geteuid() == 0, "making a new system needs root"
-    run("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=clone)
+    run(
+        "dpkg-buildpackage",
+        "--build=binary",
+        "--no-sign",
+        cwd=clone,
+        env={"DEB_BUILD_OPTIONS": "terse"},
+    )
     shutil.rmtree(clone)
     [package] = workdir.glob("sbckpt_*.deb")
     root = workdir / "root"

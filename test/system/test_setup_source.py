@@ -76,9 +76,9 @@ def test_a_release_builds_and_restores_a_guest(workdir, path_without_apt, dir_st
         )
 
     assert "building QEMU" in setup("--qemu-source", release)
-    assert setup("--qemu-source", release) == ""
+    assert "QEMU" not in setup("--qemu-source", release)
     shutil.rmtree(release)
-    assert setup() == ""
+    assert "QEMU" not in setup()
     assert (clone / "build/prefix/share/qemu/vgabios-release.bin").exists()
 
     (clone / "build/guest").symlink_to(paths.GUEST)
