@@ -12,6 +12,7 @@
 #include "sbckpt/dump.h"
 #include "sbckpt/machine.h"
 #include "sbckpt/main-thread.h"
+#include "sbckpt/net-hold.h"
 #include "sbckpt/pause.h"
 #include "sbckpt/producer-life.h"
 #include "sbckpt/ram.h"
@@ -202,6 +203,7 @@ static int host_save(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
                            g_bytes_get_data(machine, NULL),
                            g_bytes_get_size(machine));
     sbckpt_uses_save(parts);
+    sbckpt_net_save(parts);
     return sbckpt_state_save(parts, error);
 }
 
@@ -292,6 +294,27 @@ static void host_swapped_out(void *opaque, const sbckpt_error *failure)
     sbckpt_main_post(swapped_out_in_main, GINT_TO_POINTER(!failure));
 }
 
+static void hold_in_main(void *error)
+{
+    ((sbckpt_error *)error)->code = sbckpt_net_hold(error);
+}
+
+static int host_hold_frames(void *opaque, sbckpt_error *error)
+{
+    sbckpt_main_call(hold_in_main, error);
+    return error->code;
+}
+
+static void release_in_main(void *opaque)
+{
+    sbckpt_net_release();
+}
+
+static void host_release_frames(void *opaque)
+{
+    sbckpt_main_post(release_in_main, NULL);
+}
+
 const sbckpt_host sbckpt_capture_host = {
     .size = sizeof(sbckpt_host),
     .begin = host_begin,
@@ -306,4 +329,6 @@ const sbckpt_host sbckpt_capture_host = {
     .resume = host_resume,
     .settled = host_settled,
     .swapped_out = host_swapped_out,
+    .hold_frames = host_hold_frames,
+    .release_frames = host_release_frames,
 };

@@ -54,6 +54,10 @@ bool sbckpt_replay_ignores_shutdown(ShutdownCause cause);
 /* Ends the process if it is replaying from the store. */
 void sbckpt_replay_lost(const char *cause);
 
+/* Whether a frame is held back for a group's cut, and so counts as sent. */
+bool sbckpt_net_takes(NetClientState *sender, const struct iovec *iov,
+                      int iovcnt);
+
 /* Takes the status that QEMU would exit with, and returns the one it must. */
 int sbckpt_finish(int status);
 

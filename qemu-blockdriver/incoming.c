@@ -15,8 +15,11 @@
 #include "qobject/qdict.h"
 #include "sbckpt/driver.h"
 #include "sbckpt/drives.h"
+#include "sbckpt/group-start.h"
+#include "sbckpt/guest-clocks.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine.h"
+#include "sbckpt/net-hold.h"
 #include "sbckpt/producer-life.h"
 #include "sbckpt/ram.h"
 #include "sbckpt/replay.h"
@@ -51,6 +54,19 @@ bool sbckpt_parse_uri(const char *uri, SbckptMigrationArgs *args, Error **errp)
     return true;
 }
 
+static void refuse_kind(const sbckpt_info *info, sbckpt_error *error)
+{
+    if (info->kind == SBCKPT_GROUP) {
+        sbckpt_error_setf(error, -EINVAL, "%s is a group; say which guest this "
+                          "is, with member=SERIES", info->id);
+        return;
+    }
+    sbckpt_error_setf(error, -ENOEXEC, "%s is %s, with no RAM or devices to "
+                      "restore; boot it with -drive driver=sbckpt,image=%s",
+                      info->id, info->final ? "the final image of a guest that "
+                      "powered off" : "an image", info->id);
+}
+
 /* It keeps a reference to the store, for the pager's sake. */
 static sbckpt_snapshot *checkpoint_open(SbckptMigrationArgs *args,
                                         sbckpt_error *error)
@@ -60,7 +76,7 @@ static sbckpt_snapshot *checkpoint_open(SbckptMigrationArgs *args,
     sbckpt_snapshot *snapshot;
     const sbckpt_info *info;
 
-    if (!store || sbckpt_snapshot_open(store, args->name, &snapshot, error)) {
+    if (!store || sbckpt_member_open(store, args, &snapshot, error)) {
         sbckpt_store_put(store);
         return NULL;
     }
@@ -68,10 +84,7 @@ static sbckpt_snapshot *checkpoint_open(SbckptMigrationArgs *args,
     if (info->kind == SBCKPT_CHECKPOINT) {
         return snapshot;
     }
-    sbckpt_error_setf(error, -ENOEXEC, "%s is %s, with no RAM or devices to "
-                      "restore; boot it with -drive driver=sbckpt,image=%s",
-                      info->id, info->final ? "the final image of a guest that "
-                      "powered off" : "an image", info->id);
+    refuse_kind(info, error);
     sbckpt_snapshot_close(snapshot);
     sbckpt_store_put(store);
     return NULL;
@@ -164,17 +177,41 @@ static int devices_restore(sbckpt_snapshot *checkpoint, sbckpt_error *error)
     return ret;
 }
 
+static int ram_load(sbckpt_snapshot *checkpoint, SbckptMigrationArgs *args,
+                    sbckpt_error *error)
+{
+    sbckpt_pager *pager = sbckpt_ram_pager(error);
+    sbckpt_load load;
+
+    if (!pager || sbckpt_load_parse(SbckptLoad_str(args->load), &load, error)) {
+        return error->code;
+    }
+    sbckpt_pager_set_rate(pager, args->rate);
+    return sbckpt_ram_restore(checkpoint, load, error);
+}
+
+static void clocks_adjust(sbckpt_snapshot *checkpoint,
+                          SbckptMigrationArgs *args)
+{
+    int64_t time_ns = sbckpt_snapshot_get_info(checkpoint)->time_ns;
+
+    if (args->step_clock) {
+        sbckpt_clocks_step(time_ns);
+    } else if (args->member) {
+        sbckpt_clocks_hide_gap(time_ns);
+    }
+}
+
 /* RAM comes before the devices, which read and write it as they load. */
-static int restore_load(sbckpt_snapshot *checkpoint, SbckptLoad when,
+static int restore_load(sbckpt_snapshot *checkpoint, SbckptMigrationArgs *args,
                         sbckpt_error *error)
 {
     SbckptProducer *producer = sbckpt_producer_current();
-    sbckpt_load load;
     Error *err = NULL;
 
-    if (sbckpt_load_parse(SbckptLoad_str(when), &load, error) ||
-        sbckpt_drives_move(checkpoint, error) ||
-        sbckpt_ram_restore(checkpoint, load, error) ||
+    if (sbckpt_drives_move(checkpoint, error) ||
+        ram_load(checkpoint, args, error) ||
+        sbckpt_net_load(checkpoint, error) ||
         devices_restore(checkpoint, error)) {
         /* What does not fit here is a machine that differs, not a misuse. */
         if (error->code == -EINVAL || error->code == -ENOENT) {
@@ -182,6 +219,7 @@ static int restore_load(sbckpt_snapshot *checkpoint, SbckptLoad when,
         }
         return error->code;
     }
+    clocks_adjust(checkpoint, args);
     bdrv_activate_all(&err);
     if (err) {
         return sbckpt_error_take(error, -EIO, err);
@@ -193,13 +231,16 @@ static int restore_load(sbckpt_snapshot *checkpoint, SbckptLoad when,
     return 0;
 }
 
-static void restore_complete(MigrationIncomingState *mis)
+static void restore_complete(MigrationIncomingState *mis, bool is_member)
 {
     /* A guest sees the announcement, and no log would have it. */
     if (!sbckpt_replay_is_stored()) {
         qemu_announce_self(&mis->announce_timer, migrate_announce_params());
     }
-    if (autostart) {
+    if (is_member) {
+        runstate_set(RUN_STATE_PAUSED);
+        sbckpt_member_start();
+    } else if (autostart) {
         vm_start();
     } else {
         runstate_set(RUN_STATE_PAUSED);
@@ -228,10 +269,10 @@ void sbckpt_start_incoming(SbckptMigrationArgs *args, Error **errp)
 
     migrate_set_state(&mis->state, MIGRATION_STATUS_SETUP,
                       MIGRATION_STATUS_ACTIVE);
-    ret = restore_load(checkpoint, args->load, &error);
+    ret = restore_load(checkpoint, args, &error);
     sbckpt_snapshot_close(checkpoint);
     if (ret == 0) {
-        restore_complete(mis);
+        restore_complete(mis, args->member);
         return;
     }
 

@@ -18,6 +18,7 @@ if have_block
     'commands.c',
     'drives.c',
     'dump.c',
+    'group-start.c',
     'incoming.c',
     'machine.c',
     'machine-board.c',
@@ -29,6 +30,7 @@ if have_block
     'machine-job.c',
     'machine-properties.c',
     'main-thread.c',
+    'net-hold.c',
     'object.c',
     'outgoing.c',
     'pause.c',
@@ -47,6 +49,7 @@ if have_block
 
   specific_ss.add(when: 'CONFIG_SYSTEM_ONLY', if_true: [libsbckpt, files(
     'dirty-log.c',
+    'guest-clocks.c',
     'ram.c',
     'use-log.c',
     'vcpu.c',

@@ -147,8 +147,12 @@ static bool outgoing_start(Outgoing *outgoing, SbckptMigrationArgs *args,
                     .opaque = outgoing);
     sbckpt_error error;
 
-    if (args->has_load) {
-        error_setg(errp, "load= is for restoring a checkpoint");
+    if (args->has_load || args->has_rate || args->member || args->deadline ||
+        args->has_step_clock) {
+        error_setg(errp, "%s= is for restoring a checkpoint",
+                   args->has_load ? "load" : args->has_rate ? "rate" :
+                   args->member ? "member" : args->deadline ? "deadline" :
+                   "step-clock");
         return false;
     }
     if (producer && !producer_fits(producer, args, errp)) {

@@ -7,6 +7,7 @@
 #include "qemu/timer.h"
 #include "sbckpt/dirty-log.h"
 #include "sbckpt/drives.h"
+#include "sbckpt/group-start.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine.h"
 #include "sbckpt/main-thread.h"
@@ -49,7 +50,7 @@ static void handle_open(void *opaque)
                     .memory_bytes = given->memory,
                     .codec = given->codec == SBCKPT_CODEC_NAME_ZSTD ?
                              SBCKPT_CODEC_ZSTD : SBCKPT_CODEC_LZ4,
-                    .append = given->append,
+                    .append = given->append || sbckpt_member_is(given->series),
                     .keep_last = given->keep_last,
                     .keep_within_ns = producer->keep_within_ns);
     sbckpt_producer *handle;

@@ -95,6 +95,19 @@ static bool await_fault_gap(sbckpt_pager *pager)
     return true;
 }
 
+/* A member goes on copying while it waits for the others, so that its pause stays short. */
+static int await_group(attempt *self)
+{
+    int result;
+    do {
+        if (self->producer->stopping)
+            return sb_fail(&self->error, -ECANCELED, "the producer is closing");
+        SB_TRY(sb_memory_precopy(self->producer->memory, &self->error));
+        result = sb_member_await_turn(self->order->member, &self->error);
+    } while (result == -EAGAIN);
+    return result;
+}
+
 /* -EAGAIN if it should be tried again. */
 static int try_pause(attempt *self)
 {
@@ -104,6 +117,8 @@ static int try_pause(attempt *self)
             return sb_fail(&self->error, -ECANCELED, "the producer is closing");
         if (!sb_writer_backlog(producer->writer).can_announce)
             return sb_fail(&self->error, -EAGAIN, "the store is too far behind");
+        if (self->order->member)
+            SB_TRY(await_group(self));
         SB_TRY(sb_memory_precopy(producer->memory, &self->error));
         if (!await_fault_gap(producer->options.pager))
             return sb_fail(&self->error, -EAGAIN, "the guest is waiting for pages from the store");
@@ -191,6 +206,7 @@ static void end_commit(attempt *self, const sb_memory_counts *counts, int result
             .tag = self->order->options.tag, .time_ns = self->time_ns,
             .guest_time_ns = self->saved.guest_time_ns, .recording = self->saved.recording.id,
             .instructions = self->saved.recording.instructions),
+        .ties = self->order->member ? sb_member_ties(self->order->member) : NULL,
         .pause_ns = self->pause_ns,
         .precopied_pages = counts->precopied_pages,
         .cow_pages = counts->cow_pages,

@@ -20,7 +20,7 @@ sb_order *sb_order_new(sbckpt_producer *producer, const sbckpt_save_options *opt
 }
 
 int sb_order_queue(sbckpt_producer *producer, const sbckpt_save_options *options,
-                   sb_request *request, sbckpt_error *error)
+                   sb_request *request, sb_member *member, sbckpt_error *error)
 {
     SB_LOCKED(&producer->lock);
     if (!producer->started || producer->stopping)
@@ -30,6 +30,7 @@ int sb_order_queue(sbckpt_producer *producer, const sbckpt_save_options *options
     if (!order)
         return sb_fail_memory(error);
     order->request = request;
+    order->member = member;
     sb_order **link = &producer->queue;
     while (*link)
         link = &(*link)->next;
@@ -47,18 +48,31 @@ int sbckpt_producer_save(sbckpt_producer *producer, const sbckpt_save_options *t
         return sb_fail(error, -EINVAL, "%d is no kind of snapshot to ask for", (int)options.kind);
     if (options.tag)
         SB_TRY(sbckpt_tag_name_check(options.tag, error));
-    return sb_order_queue(producer, &options, NULL, error);
+    return sb_order_queue(producer, &options, NULL, NULL, error);
+}
+
+static int member_save(void *producer, const sbckpt_save_options *options, sb_member *member,
+                       sbckpt_error *error)
+{
+    return sb_order_queue(producer, options, NULL, member, error);
 }
 
 void sb_order_on_request(void *opaque, sb_request *request, bool stop)
 {
     sbckpt_producer *producer = opaque;
+    if (sb_request_invitation(request)) {
+        sb_machine machine = {producer->store, producer->series,         producer->writer,
+                              &producer->host, producer->options.opaque, member_save,
+                              producer};
+        sb_member_join(&machine, request, &producer->member);
+        return;
+    }
     sbckpt_save_options options = {.kind = stop ? SBCKPT_SAVE_LAST : SBCKPT_SAVE_NOW};
     sbckpt_error error;
     int result = stop && !producer->host.swapped_out
                      ? sb_fail(&error, -EOPNOTSUPP, "%s: its writer cannot be stopped from afar",
                                producer->series)
-                     : sb_order_queue(producer, &options, request, &error);
+                     : sb_order_queue(producer, &options, request, NULL, &error);
     if (result != 0)
         sb_request_answer(request, "", &error);
 }

@@ -6,6 +6,7 @@
 #include "capture/drives.h"
 #include "capture/memory.h"
 #include "gc/standing.h"
+#include "group/member.h"
 
 /* One snapshot, from when it is asked for until it has settled. */
 typedef struct sb_order {
@@ -14,6 +15,7 @@ typedef struct sb_order {
     sbckpt_save_options options; /* its tag is the next, or NULL */
     char tag[SBCKPT_NAME_MAX + 1];
     sb_request *request; /* if another process asked */
+    sb_member *member;   /* if it is for a group's cut */
     bool is_captured;
     sb_cuts cuts;
 } sb_order;
@@ -33,6 +35,7 @@ struct sbckpt_producer {
     sbckpt_store *store; /* the writer keeps it alive */
     sbckpt_writer *writer;
     sb_standing *standing; /* or NULL */
+    sb_member *member;     /* in the latest cut, or NULL; the request handler's */
     pthread_t thread;
 
     /* The thread's own. */
@@ -66,9 +69,9 @@ void sb_order_captured(sb_order *order, const char *id, uint64_t pause_ns);
 void sb_order_settle(void *order, const char *id, const sbckpt_stats *stats,
                      const sbckpt_error *failure);
 
-/* Puts an order in the queue. `request` may be NULL. */
+/* Puts an order in the queue. `request` and `member` may be NULL. */
 int sb_order_queue(sbckpt_producer *producer, const sbckpt_save_options *options,
-                   sb_request *request, sbckpt_error *error);
+                   sb_request *request, sb_member *member, sbckpt_error *error);
 
 /* An sb_request_fn, given the producer. */
 void sb_order_on_request(void *producer, sb_request *request, bool stop);

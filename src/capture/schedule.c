@@ -115,6 +115,8 @@ void *sb_schedule_run(void *opaque)
         sb_checkpoint_take(order);
 
     sb_writer_on_request(producer->writer, NULL, NULL);
+    sb_writer_set_rate(producer->writer, 0);
+    sb_member_free(SB_STEAL(producer->member));
     await_settled(producer);
     if (producer->on_stopped)
         producer->on_stopped(producer->stopped_opaque);

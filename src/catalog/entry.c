@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "catalog/cut.h"
+
 void sb_entry_free(sb_entry *entry)
 {
     sb_message_free_pointer(&entry->message);
@@ -45,11 +47,24 @@ static Pb__Stats stats_to_message(const sbckpt_stats *stats)
     return message;
 }
 
+static bool ties_are_valid(const Pb__Entry *message)
+{
+    if (message->kind != SBCKPT_GROUP)
+        return message->n_members == 0 && (!message->cut || sb_cut_is_valid(message->cut));
+    sb_id member;
+    bool valid = sb_cut_is_valid(message->cut) && message->n_members > 0 &&
+                 message->n_members <= SBCKPT_MEMBERS_MAX;
+    for (size_t i = 0; valid && i < message->n_members; i++)
+        valid = sb_id_parse(message->members[i], &member, NULL) == 0 && member.number != 0;
+    return valid;
+}
+
 /* What is printed or passed on as a name must be one. */
 static bool message_is_valid(const Pb__Entry *message)
 {
     sb_id parent;
     bool valid = !sb_ref_is_hole(sb_ref_from_message(message->manifest)) &&
+                 ties_are_valid(message) &&
                  (!*message->parent || sb_id_parse(message->parent, &parent, NULL) == 0);
     for (size_t i = 0; valid && i < message->n_tags; i++)
         valid = sbckpt_tag_name_check(message->tags[i], NULL) == 0;
@@ -64,7 +79,7 @@ int sb_entry_parse(const sbckpt_store *store, const sb_series *series, const sb_
     SB_TRY(sb_value_open(store, series->shard.text, pair, &pb__entry__descriptor, &message, error));
     if (number == 0 || !message_is_valid(message))
         return sb_value_invalid(store, series->shard.text, pair->key, error);
-    if (message->kind != SBCKPT_IMAGE && message->kind != SBCKPT_CHECKPOINT)
+    if (message->kind < SBCKPT_IMAGE || message->kind > SBCKPT_GROUP)
         return sb_fail(error, -ENOTSUP,
                        "%s@%" PRIu64 " is a snapshot of kind %" PRIu32 "; upgrade sbckpt",
                        series->name, number, message->kind);
@@ -89,6 +104,9 @@ int sb_entry_parse(const sbckpt_store *store, const sb_series *series, const sb_
         .stats = &entry->stats,
         .recording = message->recording,
         .instructions = message->instructions,
+        .members = (const char *const *)message->members,
+        .member_count = message->n_members,
+        .hold_ns = message->hold_ns,
     };
     entry->message = SB_STEAL(message);
     return 0;
@@ -207,6 +225,23 @@ int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t n
                  sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
                  sbckpt_error *error)
 {
+    return sb_entry_add_tied(store, next, edit, number, manifest, info, stats, NULL, error);
+}
+
+static void ties_put(Pb__Entry *message, const sb_ties *ties)
+{
+    message->cut = ties->cut;
+    message->members = ties->members;
+    message->n_members = ties->member_count;
+    message->hold_ns = ties->hold_ns;
+    if (ties->member_count > 0)
+        message->kind = SBCKPT_GROUP;
+}
+
+int sb_entry_add_tied(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
+                      sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
+                      const sb_ties *ties, sbckpt_error *error)
+{
     Pb__Ref ref;
     Pb__Stats figures = stats_to_message(stats);
     Pb__Entry message = PB__ENTRY__INIT;
@@ -222,6 +257,8 @@ int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t n
     message.tags = &tag;
     message.n_tags = tag != NULL;
     message.stats = &figures;
+    if (ties)
+        ties_put(&message, ties);
     if (tag)
         SB_TRY(sb_tag_move(store, next, edit, tag, number, error));
     entry_put(next, edit, number, &message);

@@ -55,6 +55,19 @@ int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t n
                  sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
                  sbckpt_error *error);
 
+/* What ties a snapshot to others. With members it is a group; without, one of the members. */
+typedef struct sb_ties {
+    Pb__Cut *cut;
+    char **members;
+    size_t member_count;
+    uint64_t hold_ns;
+} sb_ties;
+
+/* As sb_entry_add(). `ties` may be NULL. */
+int sb_entry_add_tied(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
+                      sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
+                      const sb_ties *ties, sbckpt_error *error);
+
 /* What tells a snapshot, and its series, from namesakes in any store. Copies keep it. */
 typedef struct sb_lineage {
     uint64_t series_id;

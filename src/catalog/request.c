@@ -10,6 +10,7 @@ struct sb_request {
     sb_bell *bell;
     sb_key key;
     sb_buffer stored;
+    Pb__Request *message;
     atomic_bool answered; /* publishes what follows */
     char id[SBCKPT_ID_BYTES];
     sbckpt_error failure;
@@ -24,6 +25,11 @@ void sb_request_answer(sb_request *request, const char *id, const sbckpt_error *
         snprintf(request->id, sizeof(request->id), "%s", id);
     request->answered = true;
     sb_bell_ring(bell);
+}
+
+const Pb__Invitation *sb_request_invitation(const sb_request *request)
+{
+    return request->message->invitation;
 }
 
 void sb_inbox_init(sb_inbox *inbox, sb_bell *bell, bool patient)
@@ -60,7 +66,8 @@ typedef struct serving {
     const sb_series *series;
 } serving;
 
-static void request_dispatch(const serving *job, const sb_pair *pair, bool stop)
+/* Takes `*message` if it takes the request. */
+static void request_dispatch(const serving *job, const sb_pair *pair, Pb__Request **message)
 {
     sb_inbox *inbox = job->inbox;
     SB_LOCKED(&inbox->handler_lock);
@@ -71,15 +78,18 @@ static void request_dispatch(const serving *job, const sb_pair *pair, bool stop)
     request->bell = inbox->bell;
     request->key = sb_key_format("%s", pair->key);
     sb_buffer_put(&request->stored, pair->value.data, pair->value.length);
+    request->message = SB_STEAL(*message);
     inbox->requests = request;
 
-    if (inbox->handlers) {
-        inbox->handlers->on_request(inbox->handlers->opaque, request, stop);
+    bool is_invitation = request->message->invitation != NULL;
+    if (inbox->handlers && (inbox->handlers->preferred || !is_invitation)) {
+        inbox->handlers->on_request(inbox->handlers->opaque, request, request->message->stop);
         return;
     }
     sbckpt_error refusal;
-    sb_error_set(&refusal, -EBUSY, "%s is in use by %s, which takes no snapshots on request",
-                 job->series->name, job->series->writer.name);
+    sb_error_set(&refusal, -EBUSY, "%s is in use by %s, which takes no %s on request",
+                 job->series->name, job->series->writer.name,
+                 is_invitation ? "checkpoints" : "snapshots");
     sb_request_answer(request, NULL, &refusal);
 }
 
@@ -94,7 +104,7 @@ static int pair_accept(void *opaque, const sb_pair *pair)
     if (sb_value_open(job->store, job->series->shard.text, pair, &pb__request__descriptor, &message,
                       NULL) == 0 &&
         !message->answered && message->writer == job->series->writer.id)
-        request_dispatch(job, pair, message->stop);
+        request_dispatch(job, pair, &message);
     return 0;
 }
 
@@ -123,6 +133,7 @@ static void answers_send(sb_inbox *inbox, sbckpt_store *store, const sb_series *
         if ((request->answered && answer_send(store, series, request)) || last) {
             *link = request->next;
             sb_buffer_free(&request->stored);
+            sb_message_free_pointer(&request->message);
             free(request);
         } else {
             link = &request->next;
@@ -142,20 +153,45 @@ void sb_inbox_close(sb_inbox *inbox, sbckpt_store *store, const sb_series *serie
     answers_send(inbox, store, series, true);
 }
 
-/* NULL withdraws the request. */
-static int request_write(const sb_follower *follower, const char *key, const Pb__Request *message,
-                         sbckpt_error *error)
+int sb_request_check_writer(const sbckpt_store *store, const sb_series *series, sbckpt_error *error)
 {
-    SB_AUTO_EDIT sb_edit edit = {.frees_space = !message};
-    sb_edit_set(&edit, key, message ? &message->base : NULL);
-    return sb_edit_apply(follower->store, follower->series.shard.text, &edit, error);
+    if (series->writer.id != 0)
+        return 0;
+    if (!sb_series_has_begun(series))
+        return sb_series_unknown(store, series->name, error);
+    return sb_fail(error, -ESRCH, "%s has no running writer to ask for a snapshot", series->name);
+}
+
+int sb_request_post(sbckpt_store *store, const sb_series *series, Pb__Request *message, sb_key *key,
+                    sbckpt_error *error)
+{
+    SB_AUTO_EDIT sb_edit edit = {0};
+    *key = sb_series_key(series, SB_KEY_REQUEST, sb_random_id());
+    message->writer = series->writer.id;
+    sb_edit_set(&edit, key->text, &message->base);
+    SB_TRY(sb_edit_apply(store, series->shard.text, &edit, error));
+    sb_series_notify(store, series);
+    return 0;
+}
+
+void sb_request_withdraw(sbckpt_store *store, const sb_series *series, sb_key *key)
+{
+    if (!*key->text)
+        return;
+    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
+    sb_edit_set(&edit, key->text, NULL);
+    sb_edit_apply(store, series->shard.text, &edit, NULL);
+    *key->text = '\0';
+}
+
+int sb_failure_accept(uint32_t number, const char *message, sbckpt_error *error)
+{
+    return number == 0 ? 0 : sb_fail(error, number < 4096 ? -(int)number : -EIO, "%s", message);
 }
 
 static int answer_accept(const Pb__Request *answer, char id[SBCKPT_ID_BYTES], sbckpt_error *error)
 {
-    if (answer->error_number != 0)
-        return sb_fail(error, answer->error_number < 4096 ? -(int)answer->error_number : -EIO, "%s",
-                       answer->error_message);
+    SB_TRY(sb_failure_accept(answer->error_number, answer->error_message, error));
     snprintf(id, SBCKPT_ID_BYTES, "%s", answer->id);
     return 0;
 }
@@ -185,22 +221,17 @@ int sbckpt_series_request(sbckpt_store *store, const char *name, bool stop,
     SB_AUTO_FOLLOWER sb_follower follower = {0};
     const sb_series *series = &follower.series;
     SB_TRY(sb_follower_start(&follower, store, name, error));
-    if (series->writer.id == 0 && !sb_series_has_begun(series))
-        return sb_series_unknown(store, name, error);
-    if (series->writer.id == 0)
-        return sb_fail(error, -ESRCH, "%s has no running writer to ask for a snapshot", name);
+    SB_TRY(sb_request_check_writer(store, series, error));
 
+    sb_key key;
     Pb__Request message = PB__REQUEST__INIT;
-    message.writer = series->writer.id;
     message.stop = stop;
-    sb_key key = sb_series_key(series, SB_KEY_REQUEST, sb_random_id());
-    SB_TRY(request_write(&follower, key.text, &message, error));
-    sb_series_notify(store, series);
+    SB_TRY(sb_request_post(store, series, &message, &key, error));
 
     char announced[SBCKPT_ID_BYTES];
     int result = answer_await(&follower, key.text, announced, error);
     if (result != -ETIMEDOUT)
-        request_write(&follower, key.text, NULL, NULL);
+        sb_request_withdraw(store, series, &key);
     SB_TRY(result);
     result = sbckpt_snapshot_wait(store, announced, 0, id, error);
     if (result == -ENOENT)

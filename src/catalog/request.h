@@ -21,6 +21,20 @@ typedef void sb_request_fn(void *opaque, sb_request *request, bool stop);
  */
 void sb_request_answer(sb_request *request, const char *id, const sbckpt_error *failure);
 
+/* Until it is answered: what it invites a producer to, or NULL if it asks for a snapshot. */
+const Pb__Invitation *sb_request_invitation(const sb_request *request);
+
+/* The asker's side. -ENOENT or -ESRCH if the series has no writer to ask. */
+int sb_request_check_writer(const sbckpt_store *store, const sb_series *series,
+                            sbckpt_error *error);
+/* Addresses a request to the series' writer, and sends it. `key` is set either way. */
+int sb_request_post(sbckpt_store *store, const sb_series *series, Pb__Request *message, sb_key *key,
+                    sbckpt_error *error);
+/* Does nothing if `key` is empty, which it then becomes. */
+void sb_request_withdraw(sbckpt_store *store, const sb_series *series, sb_key *key);
+/* Returns the failure that another process has stored, or 0 if `number` is. */
+int sb_failure_accept(uint32_t number, const char *message, sbckpt_error *error);
+
 /* The writer's side. */
 typedef struct sb_inbox {
     sb_bell *bell; /* of the thread that serves it */
@@ -36,7 +50,7 @@ typedef struct sb_handler {
     struct sb_handler *next;
     sb_request_fn *on_request;
     void *opaque;
-    bool preferred;
+    bool preferred; /* a producer, which alone gets invitations */
 } sb_handler;
 
 void sb_inbox_init(sb_inbox *inbox, sb_bell *bell, bool patient);

@@ -20,6 +20,7 @@ typedef enum sb_key_kind {
     SB_KEY_TAG = 't',
     SB_KEY_JOURNAL = 'j',
     SB_KEY_REQUEST = 'r',
+    SB_KEY_SEAT = 'm', /* of a member, while a group is being committed */
 } sb_key_kind;
 
 /* As the message Series. An `id` of 0 is a series that does not exist. */

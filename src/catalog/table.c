@@ -106,6 +106,19 @@ int sb_table_get_many(sbckpt_store *store, const char *table, const char *const 
     return table_result(store, table, result, error);
 }
 
+int sb_table_get_keys(sbckpt_store *store, const char *table, const sb_key *keys, sb_buffer *values,
+                      size_t count, sbckpt_error *error)
+{
+    SB_AUTO_FREE const char **texts = calloc(count + 1, sizeof(*texts));
+    if (!texts)
+        return sb_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
+        texts[i] = keys[i].text;
+        sb_buffer_free(&values[i]);
+    }
+    return sb_table_get_many(store, table, texts, values, count, error);
+}
+
 int sb_table_get_message(sbckpt_store *store, const char *table, const char *key,
                          const ProtobufCMessageDescriptor *type, void *message, sbckpt_error *error)
 {

@@ -54,6 +54,9 @@ int sb_table_get(sbckpt_store *store, const char *table, const char *key, sb_buf
 /* At one instant, each into an empty buffer. */
 int sb_table_get_many(sbckpt_store *store, const char *table, const char *const *keys,
                       sb_buffer *values, size_t count, sbckpt_error *error);
+/* The same, and empties the buffers first. */
+int sb_table_get_keys(sbckpt_store *store, const char *table, const sb_key *keys, sb_buffer *values,
+                      size_t count, sbckpt_error *error);
 /* Leaves `*message` NULL if the key is absent. */
 int sb_table_get_message(sbckpt_store *store, const char *table, const char *key,
                          const ProtobufCMessageDescriptor *type, void *message,

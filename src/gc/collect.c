@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Collecting a whole store. Whatever may be removed is listed before the roots are read. */
+#include "catalog/cut.h"
 #include "gc/sweep.h"
 
 #define DEAD_PERCENT 10
@@ -185,5 +186,7 @@ int sbckpt_store_gc(sbckpt_store *store, const sbckpt_gc_options *options, sbckp
                     &job.report, error));
     SB_TRY(hints_sweep(&job));
     SB_TRY(damage_sweep(&job));
+    if (!job.options.dry_run)
+        SB_TRY(sb_arrivals_sweep(store, error));
     return job.options.on_report ? report_deliver(&job) : 0;
 }

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "gc/copy.h"
 
+#include "catalog/claim.h"
+#include "catalog/cut.h"
 #include "writer/writer.h"
 
 static void copier_free(sb_copier *job)
@@ -65,6 +67,20 @@ static bool has_tag(const sbckpt_info *info, const char *tag)
     return false;
 }
 
+/* Each is bound to this writer, so that none can be pruned before the group is listed. */
+static int members_send(sb_copier *job, const sb_entry *group)
+{
+    for (size_t i = 0; i < group->info.member_count; i++) {
+        const char *id = group->info.members[i];
+        SB_AUTO_ENTRY sb_entry member = {0};
+        SB_TRY(sb_cut_load_member(job->from, group->message->cut, id, &member, job->error));
+        SB_TRY(sbckpt_store_copy(job->from, id, job->to, &job->options, job->error));
+        SB_TRY(
+            sb_cut_bind(job->to, group, id, sb_claim_id(sb_writer_claim(job->writer)), job->error));
+    }
+    return 0;
+}
+
 /* Leaves `*is_gone` set if the snapshot has been removed since it was listed. */
 static int snapshot_send(sb_copier *job, const sb_entry *wanted, bool *is_gone)
 {
@@ -73,6 +89,7 @@ static int snapshot_send(sb_copier *job, const sb_entry *wanted, bool *is_gone)
     *is_gone = result == -ENOENT || (result == 0 && !sb_entries_are_twins(wanted, &source->entry));
     if (*is_gone || result != 0)
         return *is_gone ? 0 : result;
+    SB_TRY(members_send(job, &source->entry));
     if (job->relative_count == 0)
         SB_TRY(sb_relatives_find(job, source));
     SB_TRY(sb_copy_commit(job, source));

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Removing a whole series. It parses no entry, so that damaged ones are no obstacle. */
+/* Removing a whole series. Damaged entries are no obstacle. */
 #include "catalog/claim.h"
-#include "catalog/entry.h"
+#include "catalog/cut.h"
 
 typedef struct erasure {
     sbckpt_store *store;
@@ -26,9 +26,21 @@ static int tag_refuse(void *opaque, const sb_pair *pair)
                    job->judged.name, tag);
 }
 
-static int number_note(void *opaque, const sb_pair *pair)
+static int group_refuse(const erasure *job, const sb_pair *pair)
+{
+    SB_AUTO_ENTRY sb_entry entry = {0};
+    if (sb_entry_parse(job->store, &job->judged, pair, &entry, NULL) != 0)
+        return 0;
+    int result = sb_cut_check_free(job->store, &entry, job->options.dry_run, job->error);
+    return result == -EBADMSG && job->options.force ? 0 : result;
+}
+
+static int entry_note(void *opaque, const sb_pair *pair)
 {
     erasure *job = opaque;
+    SB_TRY(group_refuse(job, pair));
+    if (!job->options.on_removed)
+        return 0;
     if (!SB_ARRAY_GROW(job->numbers, job->capacity, job->count))
         return sb_fail_memory(job->error);
     job->numbers[job->count++] = sb_key_number(pair->key);
@@ -49,10 +61,8 @@ static int series_erase(void *opaque, sb_series *next, sb_edit *edit, sbckpt_err
     if (!job->options.force)
         SB_TRY(sb_table_scan(job->store, next->shard.text, sb_series_prefix(next, SB_KEY_TAG).text,
                              "", 1, tag_refuse, job, error));
-    if (job->options.on_removed)
-        SB_TRY(sb_table_scan(job->store, next->shard.text,
-                             sb_series_prefix(next, SB_KEY_ENTRY).text, "", 0, number_note, job,
-                             error));
+    SB_TRY(sb_table_scan(job->store, next->shard.text, sb_series_prefix(next, SB_KEY_ENTRY).text,
+                         "", 0, entry_note, job, error));
     edit->frees_space = true;
     next->id = 0;
     return job->options.dry_run ? -EALREADY : 0;

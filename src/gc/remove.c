@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "gc/remove.h"
 
+#include "catalog/cut.h"
+
 /* An update that fails so often may be failing for an entry that has changed. */
 #define TRIES_PER_READING 4
 
@@ -18,6 +20,11 @@ typedef struct batch {
     sb_key keys[SB_REMOVALS_AT_ONCE];
     sb_buffer values[SB_REMOVALS_AT_ONCE];
     bool goes[SB_REMOVALS_AT_ONCE];
+    enum {
+        UNJUDGED,
+        FREE,
+        IN_GROUP
+    } bonds[SB_REMOVALS_AT_ONCE];
 } batch;
 
 static void batch_free(batch **job)
@@ -29,14 +36,13 @@ static void batch_free(batch **job)
 
 static int batch_read(batch *job, const sb_series *series, sbckpt_error *error)
 {
-    const char *keys[SB_REMOVALS_AT_ONCE];
     for (size_t i = 0; i < job->count; i++) {
         job->keys[i] = sb_series_key(series, SB_KEY_ENTRY, job->numbers[i]);
-        keys[i] = job->keys[i].text;
-        sb_buffer_free(&job->values[i]);
+        job->bonds[i] = UNJUDGED;
     }
     job->tries = 0;
-    return sb_table_get_many(job->store, series->shard.text, keys, job->values, job->count, error);
+    return sb_table_get_keys(job->store, series->shard.text, job->keys, job->values, job->count,
+                             error);
 }
 
 static bool batch_removes(const batch *job, uint64_t number)
@@ -101,6 +107,21 @@ static int tag_drop(void *opaque, const sb_pair *pair)
     return 0;
 }
 
+/* Only a group that cannot be read gives way to force. */
+static int bond_judge(batch *job, size_t index, const sb_entry *entry, sbckpt_error *error)
+{
+    sb_removal_mode mode = job->removal->mode;
+    if (job->bonds[index] == UNJUDGED) {
+        int result = sb_cut_check_free(job->store, entry, job->removal->dry_run, error);
+        bool is_spared = result == -EBUSY && mode == SB_REMOVE_SPARING;
+        if (!is_spared && !(result == -EBADMSG && mode == SB_REMOVE_FORCED))
+            SB_TRY(result);
+        job->bonds[index] = is_spared ? IN_GROUP : FREE;
+    }
+    job->goes[index] = job->bonds[index] == FREE;
+    return 0;
+}
+
 /* Sets goes[index]. The tags of an entry that goes are removed with it. */
 static int entry_judge(batch *job, size_t index, const sb_series *series, sb_edit *edit,
                        sbckpt_error *error)
@@ -122,6 +143,8 @@ static int entry_judge(batch *job, size_t index, const sb_series *series, sb_edi
         return sb_fail(error, -EACCES, "%s has the tag %s", entry.id, entry.info.tags[0]);
     if (mode == SB_REMOVE_SPARING)
         job->goes[index] = entry.info.tag_count == 0 && entry.info.number != series->latest;
+    if (job->goes[index])
+        SB_TRY(bond_judge(job, index, &entry, error));
     for (size_t i = 0; job->goes[index] && i < entry.info.tag_count; i++)
         sb_edit_set(edit, sb_key_format("%s%s", tags.text, entry.info.tags[i]).text, NULL);
     return 0;

@@ -8,7 +8,7 @@
 #define SB_REMOVALS_AT_ONCE 256
 
 typedef enum sb_removal_mode {
-    SB_REMOVE_SPARING, /* passes over what is tagged, and the newest */
+    SB_REMOVE_SPARING, /* passes over what is tagged or in a group, and the newest */
     SB_REMOVE_ASKED,   /* -EACCES for what is tagged */
     SB_REMOVE_FORCED,
 } sb_removal_mode;

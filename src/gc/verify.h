@@ -33,6 +33,7 @@ typedef struct sb_verifier {
     sbckpt_verify_totals totals;
     sbckpt_harm worst;
     bool catalog_is_hit;
+    bool is_of_store; /* not of one series or snapshot */
 
     sb_damage recorded;
     sb_suspect *roots;

@@ -2,6 +2,8 @@
 /* Goes on past whatever is wrong with the catalog, to list all the roots that it still has. */
 #include "gc/verify.h"
 
+#include "catalog/cut.h"
+
 static const char *const other_tables[] = {SB_LEASES_TABLE, SB_DAMAGE_TABLE};
 
 #define TABLE_COUNT (SB_SHARDS + SB_COUNT(other_tables))
@@ -59,6 +61,34 @@ static int name_keep(inspection *look, const char *name)
     return 0;
 }
 
+/* A member that went after its group did is no damage. */
+static int member_check(inspection *look, const sb_entry *group, const char *id)
+{
+    sbckpt_store *store = look->job->store;
+    SB_AUTO_ENTRY sb_entry member = {0};
+    int result = sb_cut_load_member(store, group->message->cut, id, &member, &look->cause);
+    if (result == -ENOENT) {
+        bool listed;
+        sbckpt_error missing = look->cause;
+        SB_TRY(sb_entry_is_listed(store, group->id, group->manifest, &listed, &look->cause));
+        return listed ? sb_fail(&look->cause, -EBADMSG, "%s", missing.message) : 0;
+    }
+    if (result != 0 || look->job->is_of_store)
+        return result;
+    inspection own = {look->job};
+    result = name_keep(&own, member.series);
+    return look->fatal = result ? result : root_add(&own, member.info.number, member.manifest);
+}
+
+static int snapshot_add(inspection *look, const sb_entry *entry)
+{
+    for (size_t i = 0; i < entry->info.member_count; i++) {
+        int result = member_check(look, entry, entry->info.members[i]);
+        SB_TRY(failure_report(look, result, look->name, entry->info.number));
+    }
+    return root_add(look, entry->info.number, entry->manifest);
+}
+
 static int entry_accept(void *opaque, const sb_pair *pair)
 {
     inspection *look = opaque;
@@ -66,7 +96,7 @@ static int entry_accept(void *opaque, const sb_pair *pair)
     look->count++;
     int result = sb_entry_parse(look->job->store, look->series, pair, &entry, &look->cause);
     return result ? failure_report(look, result, look->name, sb_key_number(pair->key))
-                  : root_add(look, entry.info.number, entry.manifest);
+                  : snapshot_add(look, &entry);
 }
 
 static int value_check(inspection *look, const sb_pair *pair)
@@ -204,11 +234,12 @@ static int scope_check(inspection *look, const sb_id *id, bool is_series, sb_ser
     if (!entry.message)
         return sb_entry_unknown(store, id, series, &look->cause);
     SB_TRY(name_keep(look, series->name));
-    return root_add(look, entry.info.number, entry.manifest);
+    return snapshot_add(look, &entry);
 }
 
 int sb_verify_catalog(sb_verifier *job, const char *id_or_series)
 {
+    job->is_of_store = !id_or_series;
     if (!id_or_series)
         return tables_check(job);
     sb_id id = {0};

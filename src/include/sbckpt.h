@@ -21,6 +21,7 @@
 #include <sbckpt/care.h>
 #include <sbckpt/disk.h>
 #include <sbckpt/doctor.h>
+#include <sbckpt/group.h>
 #include <sbckpt/pager.h>
 #include <sbckpt/prefetch.h>
 #include <sbckpt/producer.h>

@@ -78,9 +78,9 @@ static bool await_job(sb_loader *loader, queue *jobs)
 }
 
 /* Returns false when it is time to stop. */
-static bool await_retry(sb_loader *loader)
+static bool rest(sb_loader *loader, uint64_t duration_ns)
 {
-    uint64_t deadline_ns = sb_now_ns() + RETRY_NS;
+    uint64_t deadline_ns = sb_now_ns() + duration_ns;
     SB_LOCKED(&loader->lock);
     while (!loader->stopping && sb_cond_wait_until(&loader->stopped, &loader->lock, deadline_ns))
         continue;
@@ -153,7 +153,7 @@ static void serve_fault(worker *self, const job *fault)
             sb_pager_fail(pager, &error);
             return;
         }
-        if (alone && !await_retry(self->loader))
+        if (alone && !rest(self->loader, RETRY_NS))
             return;
     }
     uint64_t waited_ns = sb_now_ns() - fault->queued_ns;
@@ -212,7 +212,7 @@ static int load_batch(worker *self, sb_region *region, const uint64_t *list, siz
         uint64_t pages[SB_STRETCH_PAGES]; /* loading overwrites its list */
         memcpy(pages, list, count * sizeof(*pages));
         result = sb_prefetch_pages(self->loader->pager, region, pages, count, self->buffer, error);
-    } while (result != 0 && !is_damage(result) && await_retry(self->loader));
+    } while (result != 0 && !is_damage(result) && rest(self->loader, RETRY_NS));
     return is_damage(result) ? result : 0;
 }
 
@@ -223,6 +223,9 @@ static void *serve_prefetches(void *opaque)
     size_t count;
     for (sb_region *region; (region = take_batch(self, &count)); sb_region_unref(region)) {
         sbckpt_error error;
+        uint64_t owed_ns = sb_bucket_take(&self->loader->pager->pace, 0);
+        if (owed_ns > 0 && !rest(self->loader, owed_ns))
+            continue;
         if (load_batch(self, region, self->pages, count, &error) == 0)
             continue;
         if (!atomic_exchange(&self->loader->has_warned, true))

@@ -5,11 +5,13 @@
 
 #include "ram/region.h"
 #include "reader/hints.h"
+#include "util/bucket.h"
 
 typedef struct sb_loader sb_loader;
 
 struct sbckpt_pager {
     sbckpt_pager_options options;
+    sb_bucket pace; /* all prefetching spends from it, and the queue waits for it */
 
     pthread_mutex_t lock; /* taken before a region's */
     sb_region *regions;

@@ -11,6 +11,7 @@ int sb_prefetch_pages(sbckpt_pager *pager, sb_region *region, uint64_t *pages, s
             SB_TRY(sb_region_survey(region, pages[i] / SB_STRETCH_PAGES, error));
     size_t loaded;
     int result = sb_region_load(region, pages, count, buffer, &loaded, error);
+    sb_bucket_take(&pager->pace, loaded * SB_PAGE);
     pager->prefetched_pages += loaded;
     pager->loaded_pages += loaded;
     return result;
@@ -34,6 +35,11 @@ void sb_prefetch_hinted(void *pager, const sbckpt_volume *volume, uint64_t *page
     if (region)
         sb_prefetch_pages(pager, region, pages, count, buffer, NULL);
     sb_region_unref(region);
+}
+
+void sbckpt_pager_set_rate(sbckpt_pager *pager, uint64_t rate_bytes)
+{
+    pager->pace.rate = rate_bytes;
 }
 
 void sbckpt_pager_save_hints(sbckpt_pager *pager)

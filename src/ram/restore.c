@@ -152,10 +152,13 @@ int sbckpt_pager_restore(sbckpt_pager *pager, sbckpt_snapshot *snapshot,
     if (!sbckpt_load_name(load))
         return sb_fail(error, -EINVAL, "%d is no way of loading", (int)load);
     if (info->kind != SBCKPT_CHECKPOINT)
-        return sb_fail(error, -EINVAL, "%s is an image, which has disks but no memory", info->id);
+        return sb_fail(error, -EINVAL, "%s is %s no memory", info->id,
+                       info->kind == SBCKPT_GROUP ? "a group, which itself has"
+                                                  : "an image, which has disks but");
 
+    sbckpt_load by_default = pager->pace.rate ? SBCKPT_LOAD_BACKGROUND : SBCKPT_LOAD_LAZY;
     SB_CLEANUP(restore_free)
-    restore job = {pager, snapshot, info->id, load, load ? load : SBCKPT_LOAD_LAZY, NULL, count};
+    restore job = {pager, snapshot, info->id, load, load ? load : by_default, NULL, count};
     SB_TRY(match_blocks(&job, blocks, error));
     if (load != SBCKPT_LOAD_EAGER && !pager->loader)
         SB_TRY(prepare_paging(&job, error));
@@ -165,7 +168,7 @@ int sbckpt_pager_restore(sbckpt_pager *pager, sbckpt_snapshot *snapshot,
 
     if (job.load != SBCKPT_LOAD_EAGER)
         pager->hints = sb_hints_start(snapshot, sb_prefetch_hinted, pager);
-    for (size_t i = 0; i < count && load == SBCKPT_LOAD_BACKGROUND; i++)
+    for (size_t i = 0; i < count && job.load == SBCKPT_LOAD_BACKGROUND; i++)
         sbckpt_pager_prefetch(pager, job.regions[i]->address, job.regions[i]->pages * SB_PAGE);
     SB_LOCKED(&pager->lock);
     pager->load = job.load;

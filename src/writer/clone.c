@@ -45,6 +45,9 @@ static int clone_commit(sbckpt_writer *writer, const sbckpt_snapshot *snapshot,
 int sbckpt_snapshot_clone(sbckpt_snapshot *snapshot, const char *name, char id[SBCKPT_ID_BYTES],
                           sbckpt_error *error)
 {
+    if (snapshot->entry.info.kind == SBCKPT_GROUP)
+        return sb_fail(error, -EINVAL, "%s is a group, which cannot be cloned; its members can",
+                       snapshot->entry.id);
     /* Opening a writer on a series that exists could disturb it, so look first. */
     sb_series series;
     SB_TRY(sb_series_load(snapshot->store, name, &series, error));

@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "pack/hash.h"
+#include "util/bucket.h"
 #include "util/error.h"
 #include "util/file.h"
 #include "util/thread.h"
@@ -33,6 +34,7 @@ struct sb_uploader {
     uint64_t memory_bytes, spilled_bytes;
     int spill_fd;
     uint64_t spill_end;
+    sb_bucket pace;
     bool closing;
 };
 
@@ -109,6 +111,15 @@ static bool may_leave(const sb_uploader *uploader, const parcel *pack)
            (pack->data.data || uploader->memory_bytes + pack->length <= uploader->memory_limit);
 }
 
+/* Under the lock. */
+static void parcel_pay(sb_uploader *uploader, const parcel *pack)
+{
+    uint64_t due_ns = sb_now_ns() + sb_bucket_take(&uploader->pace, pack->length);
+    while (uploader->pace.rate != 0 && pack->ticket->failure.code == 0 &&
+           sb_cond_wait_until(&uploader->changed, &uploader->lock, due_ns))
+        continue;
+}
+
 /* Sets `failure` if the pack's ticket has failed. NULL once the uploader is closing. */
 static parcel *parcel_next(sb_uploader *uploader, sbckpt_error *failure)
 {
@@ -118,6 +129,7 @@ static parcel *parcel_next(sb_uploader *uploader, sbckpt_error *failure)
         if (pack && may_leave(uploader, pack)) {
             STAILQ_REMOVE_HEAD(&uploader->queue, link);
             uploader->in_flight++;
+            parcel_pay(uploader, pack);
             failure->code = ticket_result(pack->ticket, failure);
             return pack;
         }
@@ -230,6 +242,14 @@ int sb_uploader_wait(sb_uploader *uploader, sb_ticket *ticket, sbckpt_error *err
     while (ticket->pending > 0)
         pthread_cond_wait(&uploader->changed, &uploader->lock);
     return ticket_result(ticket, error);
+}
+
+void sb_uploader_set_rate(sb_uploader *uploader, uint64_t rate_bytes)
+{
+    SB_LOCKED(&uploader->lock);
+    uploader->pace.rate = rate_bytes;
+    uploader->pace.paid_ns = 0;
+    pthread_cond_broadcast(&uploader->changed);
 }
 
 void sb_uploader_backlog(sb_uploader *uploader, uint64_t *memory_bytes, uint64_t *spilled_bytes)

@@ -32,6 +32,9 @@ void sb_uploader_cancel(sb_uploader *uploader, sb_ticket *ticket, const sbckpt_e
 /* Its packs overtake all others. Afterwards the ticket's `bytes` can be read. */
 int sb_uploader_wait(sb_uploader *uploader, sb_ticket *ticket, sbckpt_error *error);
 
+/* Bytes a second; 0 for no limit. It also applies to a pack that is waiting. */
+void sb_uploader_set_rate(sb_uploader *uploader, uint64_t rate_bytes);
+
 void sb_uploader_backlog(sb_uploader *uploader, uint64_t *memory_bytes, uint64_t *spilled_bytes);
 
 #endif

@@ -225,6 +225,16 @@ sbckpt_series_info sb_writer_series(sbckpt_writer *writer)
     return info;
 }
 
+sb_claim *sb_writer_claim(const sbckpt_writer *writer)
+{
+    return writer->claim;
+}
+
+void sb_writer_set_rate(sbckpt_writer *writer, uint64_t rate_bytes)
+{
+    sb_uploader_set_rate(writer->packer.uploader, rate_bytes);
+}
+
 bool sb_writer_owns(const sbckpt_writer *writer, const sbckpt_snapshot *snapshot)
 {
     return snapshot->entry.series_id == sb_claim_view(writer->claim).id;

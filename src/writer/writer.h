@@ -30,6 +30,12 @@ int sb_writer_open(sbckpt_store *store, const char *series, const sbckpt_writer_
 /* The series as this process knows it now. Its strings are not set. Any thread; never waits. */
 sbckpt_series_info sb_writer_series(sbckpt_writer *writer);
 
+/* It is the writer's. */
+struct sb_claim *sb_writer_claim(const sbckpt_writer *writer);
+
+/* Bytes of packs a second, from now on; 0 for no limit. Any thread; never waits. */
+void sb_writer_set_rate(sbckpt_writer *writer, uint64_t rate_bytes);
+
 /* Whether `snapshot` belongs to the writer's series itself, not to a namesake. */
 bool sb_writer_owns(const sbckpt_writer *writer, const sbckpt_snapshot *snapshot);
 
@@ -86,6 +92,7 @@ typedef struct sb_commit_ending {
     sbckpt_commit_info info;
     sb_publish publish;
     const struct sb_entry *original; /* of another store: it gives the number and all of `info` */
+    const struct sb_ties *ties;      /* to a group, or NULL; lent until it has settled */
     uint64_t journal_position;
     uint64_t pause_ns, precopied_pages, cow_pages;
     const sbckpt_error *failure; /* if set, the commit fails with it */

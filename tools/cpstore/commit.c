@@ -45,9 +45,35 @@ static int series_check(cli *c)
     return 0;
 }
 
+static bool is_interrupted(void *unused)
+{
+    (void)unused;
+    return cli_caught_signal() != 0;
+}
+
+static int group_commit(cli *c, const char *name)
+{
+    sbckpt_group_options options =
+        SBCKPT_INIT(sbckpt_group_options, .series = (const char *const *)c->arguments,
+                    .series_count = c->argument_count, .stop = cli_flag(c, "stop"),
+                    .is_cancelled = is_interrupted);
+    char id[SBCKPT_ID_BYTES];
+    CLI_TRY(sbckpt_series_name_check(name, &c->error));
+    CLI_TRY(cli_duration(c, "deadline", &options.deadline_ns));
+    CLI_TRY(cli_size(c, "rate", &options.rate_bytes));
+    CLI_TRY(cli_store_open(c));
+    cli_catch_signals();
+    CLI_TRY(sbckpt_group_commit(c->store, name, &options, id, &c->error));
+    return output_id(c, id);
+}
+
 static int run(cli *c)
 {
     CLI_TRY(series_check(c));
+    if (cli_text(c, "group"))
+        return group_commit(c, cli_text(c, "group"));
+    if (cli_text(c, "deadline") || cli_text(c, "rate"))
+        return cli_fail_usage(c, "--deadline and --rate need --group");
     CLI_TRY(cli_store_open(c));
     size_t count = c->argument_count;
     request *requests = calloc(count, sizeof(*requests));
@@ -77,10 +103,14 @@ const cli_command command_commit = {
     .arguments_max = SIZE_MAX,
     .summary = "Ask the running writer of a series for a snapshot",
     .description = "The writer may be on any node. Waits until the snapshot is stable, and prints\n"
-                   "its id. Several series are asked at once, but each picks its own instant.",
-    .example = "cpstore commit job --stop",
+                   "its id. Several series are asked at once, but each picks its own instant.\n"
+                   "With --group they take one consistent cut, and the id is the group's.",
+    .example = "cpstore commit job --stop\ncpstore commit rank0 rank1 rank2 --group mpi",
     .options =
         (const cli_option[]){
+            {"group", "NAME", "cut through all the guests and their network, and list that here"},
+            {"deadline", "DURATION", "after which members give up and run on (default: 10s)"},
+            {"rate", "SIZE", "each member stores at most this much a second (default: no limit)"},
             {"stop", NULL, "have the guest exit after the snapshot"},
             {0},
         },

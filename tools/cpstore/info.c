@@ -12,6 +12,8 @@ static int json_report(cli *c, const sbckpt_snapshot *snapshot)
         if (json_array_append_new(volumes, item) != 0)
             json_decref(report), report = NULL;
     }
+    if (info->kind == SBCKPT_GROUP)
+        json_object_set_new(report, "hold_ns", json_integer((json_int_t)info->hold_ns));
     json_object_set_new(report, "volumes", volumes);
     json_object_set_new(report, "stats", stats_to_json(info->stats));
     return output_json(c, report);
@@ -30,11 +32,15 @@ static void text_report(const sbckpt_snapshot *snapshot)
         printf("exact:       at instruction %" PRIu64 "\n", info->instructions);
     if (info->stats->pause_ns > 0)
         printf("pause:       %s\n", phrase_duration(info->stats->pause_ns).text);
+    if (info->kind == SBCKPT_GROUP)
+        printf("hold:        %s\n", phrase_duration(info->hold_ns).text);
     printf("stored:      %s\n", phrase_size(info->stats->stored_bytes).text);
     printf("tags:       ");
     for (size_t i = 0; i < info->tag_count; i++)
         printf(" %s", info->tags[i]);
-    printf("%s\nvolumes:\n", info->tag_count ? "" : " -");
+    printf("%s\n%s:\n", info->tag_count ? "" : " -", info->member_count ? "members" : "volumes");
+    for (size_t i = 0; i < info->member_count; i++)
+        printf("  %s\n", info->members[i]);
     const sbckpt_volume *volume;
     for (size_t i = 0; (volume = sbckpt_snapshot_volume_at(snapshot, i)); i++)
         printf("  %9s  %s\n", phrase_size(sbckpt_volume_size(volume)).text,

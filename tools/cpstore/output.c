@@ -53,6 +53,8 @@ const char *kind_name(sbckpt_kind kind)
         return "image";
     case SBCKPT_CHECKPOINT:
         return "checkpoint";
+    case SBCKPT_GROUP:
+        return "group";
     }
     return "unknown";
 }
@@ -150,15 +152,24 @@ json_t *stats_to_json(const sbckpt_stats *stats)
     return object;
 }
 
+static json_t *texts_to_json(const char *const *texts, size_t count)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(array, json_string(texts[i]));
+    return array;
+}
+
 json_t *info_to_json(const sbckpt_info *info)
 {
-    json_t *tags = json_array();
-    for (size_t i = 0; i < info->tag_count; i++)
-        json_array_append_new(tags, json_string(info->tags[i]));
+    json_t *tags = texts_to_json(info->tags, info->tag_count);
     json_t *instructions = info->recording ? json_integer((json_int_t)info->instructions) : NULL;
-    return json_pack("{ss ss ss? ss sI so sb sb so?}", "id", info->id, "kind",
-                     kind_name(info->kind), "parent", info->parent, "time",
-                     phrase_time(info->time_ns, true).text, "guest_time_ns",
-                     (json_int_t)info->guest_time_ns, "tags", tags, "final", info->final, "exact",
-                     info->recording != 0, "instructions", instructions);
+    json_t *object =
+        json_pack("{ss ss ss? ss sI so sb sb so?}", "id", info->id, "kind", kind_name(info->kind),
+                  "parent", info->parent, "time", phrase_time(info->time_ns, true).text,
+                  "guest_time_ns", (json_int_t)info->guest_time_ns, "tags", tags, "final",
+                  info->final, "exact", info->recording != 0, "instructions", instructions);
+    if (info->kind == SBCKPT_GROUP)
+        json_object_set_new(object, "members", texts_to_json(info->members, info->member_count));
+    return object;
 }

@@ -10,6 +10,7 @@ typedef struct request {
     const char *until_id; /* of that snapshot; NULL for the next */
     uint64_t duration_ns; /* 0 for none */
     const char *series, *interval, *load;
+    restore_group group;
 } request;
 
 static bool is_load_mode(const char *mode)
@@ -54,19 +55,20 @@ static int request_parse(cli *c, request *r)
         return cli_fail_usage(c, "--interval needs --series, to say where the checkpoints go");
     if (r->load && !is_load_mode(r->load))
         return cli_fail_usage(c, "--load is auto, lazy, background or eager, not \"%s\"", r->load);
+    CLI_TRY(restore_group_parse(c, &r->group));
     uint64_t interval_ns;
     return cli_duration(c, "interval", &interval_ns);
 }
 
-static int snapshot_open(cli *c, const request *r, sbckpt_snapshot **snapshot)
+static int snapshot_open(cli *c, request *r, sbckpt_snapshot **snapshot)
 {
     c->store_options.use_cache = true; /* for the boot files */
     if (!r->wait)
-        return cli_snapshot_open(c, c->arguments[0], snapshot);
+        return restore_group_open(c, &r->group, c->arguments[0], snapshot);
     char id[SBCKPT_ID_BYTES];
     CLI_TRY(cli_store_open(c));
     CLI_TRY(sbckpt_snapshot_wait(c->store, c->arguments[0], 0, id, &c->error));
-    return cli_snapshot_open(c, id, snapshot);
+    return restore_group_open(c, &r->group, id, snapshot);
 }
 
 static int refuse_image(cli *c, const request *r, const sbckpt_info *info)
@@ -100,8 +102,8 @@ static void plan_draw(const cli *c, const request *r, restore_plan *plan)
     restore_add_drives(plan);
     restore_add_devices(plan);
     restore_add_boot_files(plan);
-    restore_add(plan, "-incoming", "sbckpt:%s%s%s", plan->id, plan->store_options,
-                restore_member(plan, "load", r->load));
+    restore_add(plan, "-incoming", "sbckpt:%s%s%s", restore_group_incoming(plan, &r->group),
+                plan->store_options, restore_member(plan, "load", r->load));
     if (r->series)
         restore_add(plan, "-object", "sbckpt,id=sbckpt,series=%s%s%s", r->series,
                     plan->store_options, restore_member(plan, "interval", r->interval));
@@ -163,7 +165,7 @@ static int plan_carry_out(cli *c, const request *r, restore_plan *plan, restore_
 }
 
 /* Leaves `qemu` as it is if there is nothing to run. */
-static int start(cli *c, const request *r, restore_exact *exact, restore_qemu *qemu)
+static int start(cli *c, request *r, restore_exact *exact, restore_qemu *qemu)
 {
     CLI_AUTO_SNAPSHOT sbckpt_snapshot *snapshot = NULL;
     CLI_TRY(snapshot_open(c, r, &snapshot));
@@ -175,7 +177,7 @@ static int start(cli *c, const request *r, restore_exact *exact, restore_qemu *q
     return plan_carry_out(c, r, &plan, exact, qemu);
 }
 
-static int job_run(cli *c, const request *r, restore_exact *exact)
+static int job_run(cli *c, request *r, restore_exact *exact)
 {
     restore_qemu qemu = {0};
     CLI_TRY(start(c, r, exact, &qemu));
@@ -228,6 +230,10 @@ const cli_command command_restore = {
             {"series", "NAME", "go on taking checkpoints, into this series"},
             {"interval", "DURATION", "between those checkpoints (default: on request only)"},
             {"load", "MODE", "auto, lazy, background or eager (default: auto)"},
+            {"rate", "SIZE", "load RAM in the background, at most this much a second"},
+            {"member", "SERIES", "ID is a group: run this guest of it, once all are there"},
+            {"deadline", "DURATION", "for the other members to get there (default: 5m)"},
+            {"step-clock", NULL, "move the guest's clocks on by the time since the checkpoint"},
             {"dry-run", NULL, "print QEMU's command, and run nothing"},
             {0},
         },

@@ -145,6 +145,23 @@ typedef struct restore_end {
 /* The snapshot `id` or, given NULL, the next. */
 restore_end restore_find_end(restore_plan *plan, const char *id, bool wait);
 
+/* restore_group.c: --member, --deadline, --rate and --step-clock. */
+
+typedef struct restore_group {
+    const char *member, *deadline; /* or NULL */
+    uint64_t rate_bytes;
+    bool step_clock;
+    char id[SBCKPT_ID_BYTES]; /* with a member, once it is open */
+} restore_group;
+
+int restore_group_parse(cli *c, restore_group *group);
+
+/* Opens `id` or, with --member, that member of it. The caller closes `*snapshot` either way. */
+int restore_group_open(cli *c, restore_group *group, const char *id, sbckpt_snapshot **snapshot);
+
+/* What follows "-incoming sbckpt:". */
+const char *restore_group_incoming(restore_plan *plan, const restore_group *group);
+
 /* restore_qemu.c: the process. */
 
 typedef struct restore_qemu {

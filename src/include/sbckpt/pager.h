@@ -88,6 +88,12 @@ SBCKPT_API int sbckpt_pager_restore(sbckpt_pager *pager, sbckpt_snapshot *snapsh
                                     const sbckpt_ram_block *blocks, size_t count, sbckpt_load load,
                                     sbckpt_error *error);
 
+/*
+ * Before a restore: keeps the loading of queued ranges to so many bytes of RAM a
+ * second, less what hints load. It also makes AUTO load in the background.
+ */
+SBCKPT_API void sbckpt_pager_set_rate(sbckpt_pager *pager, uint64_t rate_bytes);
+
 /* Queues a range for loading, behind faults. It changes speed only, and never waits. */
 SBCKPT_API void sbckpt_pager_prefetch(sbckpt_pager *pager, const void *address,
                                       size_t length_bytes);

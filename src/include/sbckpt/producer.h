@@ -73,7 +73,7 @@ SBCKPT_API void sbckpt_parts_set_uses(sbckpt_parts *parts, const sbckpt_page_use
                                       size_t count);
 
 /*
- * All run on the producer's thread, but see run_pause and the last two. One that
+ * All run on the producer's thread, unless they say otherwise. One that
  * fails returns a negative errno value and puts the cause in error->message.
  */
 typedef struct sbckpt_host {
@@ -150,6 +150,15 @@ typedef struct sbckpt_host {
      * thread; must not block. If NULL, such requests are refused.
      */
     void (*swapped_out)(void *opaque, const sbckpt_error *failure);
+
+    /*
+     * For a member of a group; if NULL, it can be in none. From when hold_frames
+     * returns 0 until release_frames, nothing that the guest sends may leave the
+     * host, and `save` adds what is held (see sbckpt_frames). A guest that stays
+     * stopped keeps it until it runs. On any thread; release must not block.
+     */
+    int (*hold_frames)(void *opaque, sbckpt_error *error);
+    void (*release_frames)(void *opaque);
 } sbckpt_host;
 
 typedef struct sbckpt_producer_options {

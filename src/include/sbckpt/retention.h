@@ -19,18 +19,22 @@ typedef struct sbckpt_remove_options {
     void *opaque;
 } sbckpt_remove_options;
 
-/* Unlists a snapshot. Its clones, and whoever has it open, carry on. -EACCES if it is tagged. */
+/*
+ * Unlists a snapshot. Its clones, and whoever has it open, carry on. -EACCES if it
+ * is tagged; -EBUSY, even by force, if it is a member of a group.
+ */
 SBCKPT_API int sbckpt_snapshot_remove(sbckpt_store *store, const char *id,
                                       const sbckpt_remove_options *options, sbckpt_error *error);
 
 /*
  * Removes a series with all its snapshots and its journal, at once. Waits out a
- * dead writer; -EBUSY names a living one. -EACCES if it has a tag.
+ * dead writer; -EBUSY names a living one, or a group that has one of the
+ * snapshots. -EACCES if it has a tag.
  */
 SBCKPT_API int sbckpt_series_remove(sbckpt_store *store, const char *series,
                                     const sbckpt_remove_options *options, sbckpt_error *error);
 
-/* A snapshot stays if any rule keeps it, if it is tagged, or if it is the newest. */
+/* A snapshot stays if any rule keeps it, if it is tagged or in a group, or if it is the newest. */
 typedef struct sbckpt_prune_options {
     size_t size;
     uint64_t keep_last;

@@ -13,6 +13,7 @@ typedef struct sbckpt_volume sbckpt_volume;
 typedef enum sbckpt_kind {
     SBCKPT_IMAGE = 1,      /* disks only */
     SBCKPT_CHECKPOINT = 2, /* RAM, devices and disks */
+    SBCKPT_GROUP = 3,      /* no volumes: it names a checkpoint of each member */
 } sbckpt_kind;
 
 /* What one commit cost. */
@@ -42,8 +43,11 @@ typedef struct sbckpt_info {
     const char *const *tags;
     size_t tag_count;
     const sbckpt_stats *stats;
-    uint64_t recording;    /* the random id of its exact recording, or 0 */
-    uint64_t instructions; /* in an exact recording: how many the guest had executed */
+    uint64_t recording;         /* the random id of its exact recording, or 0 */
+    uint64_t instructions;      /* in an exact recording: how many the guest had executed */
+    const char *const *members; /* of a group: the ids of their checkpoints */
+    size_t member_count;
+    uint64_t hold_ns; /* of a group: the longest that a member held its frames */
 } sbckpt_info;
 
 /*

@@ -1,8 +1,20 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "support/stores.h"
 
+#include "support/memory_backend.h"
+
+static sbckpt_store *store_in_memory(const char *location, const sbckpt_layout *layout)
+{
+    sbckpt_store *store;
+    assert_ok(sb_store_attach(memory_backend_open(location), &SBCKPT_INIT(sbckpt_store_options),
+                              layout, &store, &test_error));
+    return store;
+}
+
 sbckpt_store *store_create(const char *backend)
 {
+    if (strcmp(backend, "memory") == 0)
+        return store_in_memory(test_location(backend), &SBCKPT_INIT(sbckpt_layout));
     sbckpt_store *store;
     assert_ok(sbckpt_store_init(test_location(backend), NULL, NULL, &store, &test_error));
     return store;
@@ -10,6 +22,8 @@ sbckpt_store *store_create(const char *backend)
 
 sbckpt_store *store_reopen(const sbckpt_store *store)
 {
+    if (sb_has_prefix(store->info.location, MEMORY_SCHEME))
+        return store_in_memory(store->info.location, NULL);
     sbckpt_store *other;
     assert_ok(sbckpt_store_open(store->info.location, NULL, &other, &test_error));
     return other;

@@ -120,9 +120,11 @@ class Node:
         self._vms.append(VM(sockets, lambda wiring: self.spawn(*argv, *wiring, env=env)))
         return self._vms[-1]
 
-    def qemu(self, *arguments: Arg, env: dict[str, str] | None = None) -> VM:
-        """Starts QEMU with no guest, and returns at once."""
-        return self._start_vm(["qemu-system-x86_64", *arguments], env)
+    def qemu(
+        self, *arguments: Arg, env: dict[str, str] | None = None, via: Sequence[Arg] = ()
+    ) -> VM:
+        """Starts QEMU with no guest, and returns at once. `via` is a command that runs it."""
+        return self._start_vm([*via, "qemu-system-x86_64", *arguments], env)
 
     def guest_arguments(self, command: str | None = None) -> list[str]:
         """Boots the test guest into its shell, or to run `command` and power off.
@@ -151,10 +153,14 @@ class Node:
         return vm
 
     def restore(
-        self, *arguments: Arg, qemu: Sequence[Arg] = (), env: dict[str, str] | None = None
+        self,
+        *arguments: Arg,
+        qemu: Sequence[Arg] = (),
+        env: dict[str, str] | None = None,
+        via: Sequence[Arg] = (),
     ) -> VM:
         """Starts `cpstore restore ARGUMENTS -- QEMU`, and returns at once."""
-        return self._start_vm(["cpstore", "restore", *arguments, "--", *qemu], env)
+        return self._start_vm([*via, "cpstore", "restore", *arguments, "--", *qemu], env)
 
     def close(self) -> None:
         """Kills whatever still runs."""

@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Groups as commands see them, and what killing a member or the coordinator leaves behind."""
+
+import itertools
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from devkit.harness import DEFAULT_TIMEOUT_S
+from devkit.process import run
+from guests import BARE, assert_fails, ids, incoming, run_state
+
+pytestmark = pytest.mark.usefixtures("rados_store")
+
+
+def start_members(node, names, env=None):
+    """The first gets `env`."""
+    vms = [
+        node.qemu(*BARE, "-object", f"sbckpt,id=ck,series={name}", env=None if index else env)
+        for index, name in enumerate(names)
+    ]
+    for vm in vms:
+        assert run_state(vm) == "running"
+    return vms
+
+
+def await_running(vm):
+    deadline = time.monotonic() + DEFAULT_TIMEOUT_S
+    while run_state(vm) != "running":
+        assert time.monotonic() < deadline, "the guest stays paused"
+        time.sleep(0.02)
+
+
+def fails(node, status, *arguments):
+    return node.run("cpstore", *arguments, status=status).stderr
+
+
+def test_commands_understand_a_group(node, workdir):
+    start_members(node, "ab")
+    assert node.cpstore("commit", "a", "b", "--group", "job") == "job@1"
+    assert node.cpstore_json("commit", "b", "a", "--group", "job") == {"id": "job@2"}
+
+    listed = [(group["kind"], group["members"]) for group in node.cpstore_json("ls", "job")]
+    assert listed == [("group", ["a@1", "b@1"]), ("group", ["b@2", "a@2"])]
+    assert node.cpstore("info", "job@1").endswith("members:\n  a@1\n  b@1")
+    assert node.cpstore_json("verify", "job@1")["snapshots"] == 3
+    assert "job" in node.cpstore("du")
+    other = f"dir:{workdir}/other"
+    node.cpstore("init", "--store", other)
+    node.cpstore("copy", "job@1", "--to", other)
+    node.cpstore("restore", "job@1", "--member", "b", "--store", other, "--dry-run")
+
+    assert "member of the group job@1" in fails(node, 6, "rm", "--force", "a@1")
+    node.cpstore("prune", "a", "--keep-last", "1")
+    assert ids(node, "a") == ["a@1", "a@2"]
+    node.cpstore("prune", "job", "--keep-last", "1")
+    node.cpstore("prune", "a", "--keep-last", "1")
+    assert ids(node, "a") == ["a@2"]
+
+    assert "with --member b, a" in fails(node, 2, "restore", "job@2")
+    assert "it has b@2, a@2" in fails(node, 3, "restore", "job@2", "--member", "c")
+    assert "is no group" in fails(node, 2, "restore", "a@2", "--member", "a")
+    assert "cannot be cloned" in fails(node, 2, "clone", "job@2", "twin")
+    assert "need --group" in fails(node, 2, "commit", "a", "--rate", "1M")
+    assert_fails(node.qemu(*BARE, *incoming("job@2")), 2, "member=SERIES")
+
+
+def test_members_start_together_or_not_at_all(node, new_node):
+    vms = start_members(node, "ab")
+    group = node.cpstore("commit", "a", "b", "--group", "job", "--stop")
+    assert [vm.wait() for vm in vms] == [0, 0]
+
+    consumer = new_node(node.store, role="consumer")
+    alone = consumer.restore(group, "--member", "a", "--deadline", "100ms")
+    assert_fails(alone, 5, r"job@1 cannot start: .* nobody has restored b@\d")
+    assert not alone.events("RESUME")
+
+    first = consumer.restore(group, "--member", "a")
+    assert run_state(first) == "paused"
+    second = consumer.qemu(*BARE, *incoming(group, "member=b"))
+    await_running(first)
+    await_running(second)
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "deleted"])
+def test_a_commit_that_waits_for_a_member_can_be_ended(node, ending):
+    ready, frozen = start_members(node, "ab")
+    frozen.process.send_signal(signal.SIGSTOP)
+    commit = node.spawn("cpstore", "commit", "a", "b", "--group", "job", "--stop")
+    ready.wait_event("SBCKPT_STABLE")
+    if ending == "interrupted":
+        commit.send_signal(signal.SIGINT)
+    else:
+        ready.qmp("object-del", id="ck")
+    assert commit.wait() == (-signal.SIGINT if ending == "interrupted" else 1)
+    ready.stderr.expect("runs on without the group job")
+    assert run_state(ready) == "running"
+    fails(node, 3, "ls", "job")
+
+
+@pytest.fixture
+def killer(workdir):
+    """The environment of a program that is to kill."""
+    library = workdir / "kill_at_step.so"
+    run("cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("kill_at_step.c"))
+    return {"LD_PRELOAD": str(library)}
+
+
+def commit_and_kill(node, killer, step, victim, counter, options):
+    """Kills `victim` at a step of `counter`. Returns whether there was such a step."""
+    group, names = f"job{step}", [f"a{step}", f"b{step}"]
+    vms = start_members(node, names, killer if counter == "member" else None)
+    pid = vms[0].pid if victim == "member" else "$$"
+    commit = node.run(
+        *("sh", "-c", f'echo {step} {pid} >victim && exec "$@"', "sh"),
+        *("cpstore", "commit", *names, "--group", group, *options),
+        env=killer if counter == "coordinator" else None,
+        status=None,
+    )
+
+    found = node.run("cpstore", "resolve", f"{group}@latest", status=None).status
+    assert found == 0 or (found == 3 and commit.status != 0)
+    if found == 0:
+        assert node.cpstore_json("verify", f"{group}@1")["snapshots"] == 3
+    first = 1 if victim == "member" else 0
+    if found == 0 and options:
+        assert {vm.wait() for vm in vms[first:]} == {0}
+    else:
+        node.cpstore("commit", *names[first:], "--group", group)
+        for vm in vms[first:]:
+            await_running(vm)
+    for vm in vms:
+        vm.kill()
+    has_struck = not (node.folder / "victim").exists()
+    (node.folder / "victim").unlink(missing_ok=True)
+    return has_struck
+
+
+LONG = pytest.mark.long
+
+
+@pytest.mark.parametrize(
+    ("victim", "counter", "options"),
+    [
+        ("member", "member", ["--stop"]),
+        ("coordinator", "member", ["--stop"]),
+        pytest.param("coordinator", "coordinator", ["--stop"], marks=LONG),
+        pytest.param("member", "member", [], marks=LONG),
+        pytest.param("coordinator", "member", [], marks=LONG),
+        pytest.param("coordinator", "coordinator", [], marks=LONG),
+    ],
+)
+def test_a_kill_at_any_step_leaves_no_partial_group_and_no_paused_guest(
+    node, killer, victim, counter, options
+):
+    for step in itertools.count(1):
+        if not commit_and_kill(node, killer, step, victim, counter, options):
+            break
+    assert step > (5 if counter == "member" else 3)
+    node.cpstore("gc")
+    node.cpstore("verify")
