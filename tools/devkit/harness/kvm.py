@@ -48,7 +48,8 @@ def make_host_disk(folder: Path) -> Path:
     root, image = folder / "root", folder / "kvm-host.img"
     shutil.copytree(paths.PREFIX, root / "prefix", symlinks=True)
     shutil.copytree(paths.GUEST, root / "guest")
-    for library in set(re.findall(r"(/\S+) \(0x", run("ldd", *paths.BIN.iterdir()))):
+    programs = [paths.CPSTORE, *paths.BIN.glob("qemu-*")]
+    for library in set(re.findall(r"(/\S+) \(0x", run("ldd", *programs))):
         if not Path(library).is_relative_to(paths.PREFIX):
             copy = root / library.lstrip("/")
             copy.parent.mkdir(parents=True, exist_ok=True)

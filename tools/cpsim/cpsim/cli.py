@@ -1,0 +1,205 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""The command line."""
+
+import argparse
+import asyncio
+import difflib
+import os
+import re
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from cpsim import __version__, plan, plugins, record, run
+from cpsim.attempt import Recipe
+from cpsim.errors import FAILED, SIGNALLED, USAGE, CpsimError
+from cpsim.progress import say
+from cpsim.scheduler import Limits
+from cpsim.units import parse_duration_ns
+
+_STALL = "10m"
+_OPTIONS_OF_OTHERS = ("--sbatch", "--command")
+_EXAMPLES = {
+    "record": "cpsim record build --exact -- -m 2G -drive driver=sbckpt,image=debian@1,if=virtio",
+    "plan": "cpsim plan build --plugin cache --workers 64",
+    "run": "cpsim run build --out misses --plugin cache,l2=on --warmup 1 --slurm",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if chosen := re.search(r"invalid choice: '(.*?)'", message):
+            guesses = difflib.get_close_matches(chosen[1], _EXAMPLES, n=1)
+            message = f'"{chosen[1]}" is not a command'
+            message += f' (did you mean "{guesses[0]}"?)' if guesses else ""
+        raise CpsimError(f'{message}; see "{self.prog} --help"', USAGE)
+
+    def option(self, name: str, value: str, text: str, default: object = None) -> None:
+        suffix = "" if default is None else f" (default: {default})"
+        kind = _KINDS.get(name) or _KINDS.get(value, str)
+        self.add_argument(name, metavar=value, help=text + suffix, type=kind, default=default)
+
+    def flag(self, name: str, text: str) -> None:
+        self.add_argument(name, action="store_true", help=text)
+
+
+def _count_from(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
+            raise argparse.ArgumentTypeError(f'"{text}" is not a whole number from {least} up')
+        return int(text)
+
+    return parse
+
+
+def _numbers(text: str) -> range:
+    if match := re.fullmatch(r"([0-9]{1,18})?(-)?([0-9]{1,18})?", text.strip()):
+        first = int(match[1] or 1)
+        last = int(match[3] or sys.maxsize - 1) if match[2] else first
+        if (match[1] or match[3]) and 1 <= first <= last:
+            return range(first, last + 1)
+    raise argparse.ArgumentTypeError(f'"{text}" is not a range, such as 3-7, 3- or 3')
+
+
+_KINDS: dict[str, Callable[[str], object]] = {
+    "DURATION": parse_duration_ns,
+    "N": _count_from(0),
+    "--jobs": _count_from(1),
+    "--workers": _count_from(1),
+    "--intervals": _numbers,
+    "--sbatch": shlex.split,
+}
+
+
+def _add_record(parser: _Parser) -> None:
+    parser.option("--interval", "DURATION", "between checkpoints", "2s")
+    parser.option("--duration", "DURATION", "stop after this long (default: at power-off)")
+    parser.flag("--exact", "record for replay, under TCG and with one vCPU")
+
+
+def _add_simulation(parser: _Parser) -> None:
+    text = "a TCG plugin: cache, hotpages, bbv, another of QEMU's, or a file"
+    parser.add_argument("--plugin", metavar="NAME[,ARGS]", action="append", help=text)
+    parser.option("--warmup", "N", "start N intervals early, and count only the last", 0)
+
+
+def _add_plan(parser: _Parser) -> None:
+    _add_simulation(parser)
+    parser.option("--workers", "N", "the most that there are (default: no limit)")
+    parser.option("--trial", "DURATION", "simulate each of three intervals this long", "5s")
+    parser.flag("--json", "report in JSON")
+
+
+def _add_run(parser: _Parser) -> None:
+    parser.add_argument("--out", metavar="DIR", required=True, help="the folder for the results")
+    parser.option("--jobs", "N", "run N jobs at once on this machine (default: one for each CPU)")
+    parser.flag("--slurm", "submit the jobs to SLURM")
+    parser.option("--sbatch", "ARGS", "more arguments for sbatch, as one word")
+    parser.flag("--follow", "start each interval as soon as it is recorded")
+    parser.option("--intervals", "A-B", "only these (default: all)")
+    _add_simulation(parser)
+    parser.option("--command", "CMD", "run this shell command in place of QEMU")
+    parser.option("--retries", "N", "try a failed job N more times", 2)
+    parser.option("--stall", "DURATION", "end a job that makes no progress for this long", _STALL)
+    parser.option("--time-limit", "DURATION", "end a job that runs for this long (default: never)")
+
+
+def _parser() -> _Parser:
+    summary = "Records a QEMU guest with checkpoints, and simulates its intervals in parallel."
+    parser = _Parser(prog="cpsim", description=summary)
+    parser.add_argument("--version", action="version", version=f"cpsim {__version__}")
+    commands = parser.add_subparsers(dest="action", metavar="COMMAND", required=True)
+    for name, arguments, text, add in (
+        ("record", "[OPTIONS] -- QEMU-ARGS", "Run a guest, with checkpoints", _add_record),
+        ("plan", "[OPTIONS] [-- QEMU-ARGS]", "Suggest an interval and workers", _add_plan),
+        ("run", "--out DIR [OPTIONS] [-- QEMU-ARGS]", "Simulate each interval", _add_run),
+    ):
+        command = commands.add_parser(
+            name,
+            usage=f"cpsim {name} SERIES {arguments}",
+            help=text,
+            description=f"{text}.",
+            epilog=f"Example:\n  {_EXAMPLES[name]}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.add_argument("series", metavar="SERIES", help="the recording's name in the store")
+        add(command)
+        command.option("--store", "STORE", "as for cpstore (default: SBCKPT_STORE)")
+    return parser
+
+
+def _split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Our arguments and QEMU's. argparse would take the value in `--sbatch --mem=4G` amiss."""
+    ours, words = [], iter(argv)
+    for word in words:
+        if word == "--":
+            break
+        ours.append(f"{word}={next(words, '')}" if word in _OPTIONS_OF_OTHERS else word)
+    return ours, list(words)
+
+
+def _refuse(mistakes: dict[str, object]) -> None:
+    for message, made in mistakes.items():
+        if made:
+            raise CpsimError(message, USAGE)
+
+
+def _recipe(given: argparse.Namespace, command: str | None, qemu: list[str]) -> Recipe:
+    _refuse({"a run has one --plugin": len(given.plugin or []) > 1})
+    plugin = plugins.find(given.plugin[0]) if given.plugin else None
+    return Recipe(given.series, plugin, command, given.warmup, qemu)
+
+
+def _run_request(given: argparse.Namespace, qemu: list[str]) -> run.Request:
+    _refuse(
+        {
+            "give --jobs or --slurm, not both": given.jobs and given.slurm,
+            "--sbatch needs --slurm": given.sbatch is not None and not given.slurm,
+            "give --plugin or --command, not both": given.plugin and given.command,
+            "--command is empty": given.command is not None and not given.command.strip(),
+            "--out is empty": not given.out,
+        }
+    )
+    return run.Request(
+        recipe=_recipe(given, given.command, qemu),
+        out=Path(given.out),
+        jobs=given.jobs or len(os.sched_getaffinity(0)),
+        sbatch_arguments=(given.sbatch or []) if given.slurm else None,
+        follow=given.follow,
+        numbers=given.intervals or _numbers("1-"),
+        limits=Limits(given.retries, given.stall, given.time_limit),
+    )
+
+
+async def _dispatch(given: argparse.Namespace, qemu: list[str]) -> int:
+    _refuse({f'"{given.series}" is an id; give the name of its series': "@" in given.series})
+    if given.store:
+        os.environ["SBCKPT_STORE"] = given.store
+    if given.action == "run":
+        return await run.run(_run_request(given, qemu))
+    if given.action == "plan":
+        limits = Limits(0, parse_duration_ns(_STALL), trial_ns=given.trial)
+        recipe = _recipe(given, None, qemu)
+        return await plan.plan(plan.Request(recipe, given.workers, limits, given.json))
+    _refuse({"record needs the machine: give QEMU's arguments after --": not qemu})
+    request = record.Request(given.series, given.interval, given.duration, given.exact, qemu)
+    return await record.record(request)
+
+
+def main() -> NoReturn:
+    ours, qemu = _split(sys.argv[1:])
+    try:
+        status = asyncio.run(_dispatch(_parser().parse_args(ours), qemu))
+    except CpsimError as error:
+        say(str(error))
+        status = error.status
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        status = FAILED
+    except KeyboardInterrupt:
+        status = SIGNALLED + signal.SIGINT
+    sys.exit(status)

@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""A job that runs the user's own command."""
+
+import math
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL
+
+from cpsim import files, programs
+from cpsim.attempt import Attempt, Beat, Outcome
+from cpsim.errors import CpsimError
+from cpsim.plugins import Metrics
+
+_BEAT_S = 1.0
+
+
+def _cpu_ticks(pid: int) -> int:
+    """What a process and all below it have used, including those that have ended."""
+    ticks = 0
+    with suppress(OSError):
+        ticks += sum(map(int, programs.stat_fields(pid)[11:15]))
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            ticks += sum(_cpu_ticks(int(child)) for child in children.read_bytes().split())
+    return ticks
+
+
+def _read_metrics(path: Path) -> Metrics:
+    if not path.exists():
+        return {}
+    metrics = files.read_json(path)
+    if not isinstance(metrics, dict) or not all(
+        type(value) in (int, float) and math.fabs(value) < math.inf for value in metrics.values()
+    ):
+        raise CpsimError(f"{path} is not a JSON object of numbers")
+    return metrics
+
+
+async def run(attempt: Attempt, outcome: Outcome) -> int:
+    recipe, interval = attempt.order.recipe, attempt.order.interval
+    assert recipe.command is not None
+    environment = os.environ | {
+        "CPSIM_ID": interval.id,
+        "CPSIM_NEXT": interval.next.id,
+        "CPSIM_START": interval.start.id,
+        "CPSIM_DIR": str(attempt.folder),
+    }
+    arguments = [word.replace("{dir}", str(attempt.folder)) for word in recipe.qemu_arguments]
+    began_ns = time.monotonic_ns()
+    process = await programs.start(
+        "/bin/sh", "-c", recipe.command, "cpsim", *arguments, env=environment, stdin=DEVNULL
+    )
+    try:
+        while not await programs.ends_within(process, _BEAT_S):
+            attempt.write_beat(Beat(0, _cpu_ticks(process.pid) + attempt.log.stat().st_size))
+    finally:
+        await programs.end(process)
+    outcome.simulate_ns = time.monotonic_ns() - began_ns
+    status = await programs.exit_status(process)
+    if status == 0:
+        outcome.metrics = _read_metrics(attempt.folder / "metrics.json")
+    return status

@@ -1,0 +1,172 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""TCG plugins: finding them, and reading the results of those that come with QEMU."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cpsim import programs
+from cpsim.errors import USAGE, CpsimError
+from cpsim.qemu_arguments import escaped
+
+Metrics = dict[str, Any]
+"""Numbers by name. Those of hotpages also have a list, "pages"."""
+
+LOG = "plugin.log"
+WARMUP_LOG = "warmup.log"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    path: str
+    sha256: str
+    arguments: str
+    """Empty, or with a leading comma."""
+
+    def option(self, folder: Path) -> str:
+        """The value of -plugin for a job."""
+        given = self.arguments.replace("{dir}", escaped(folder))
+        return f"file={escaped(self.path)}{given}{reader(self).more_arguments(given, folder)}"
+
+
+def find(text: str) -> Plugin:
+    """Takes NAME[,ARGS], where NAME is a file or one of QEMU's own plugins."""
+    given, comma, arguments = text.partition(",")
+    name = Path(given).name.removesuffix(".so").removeprefix("lib")
+    folder = Path(programs.qemu()).resolve().parents[1] / "lib/qemu/plugins"
+    is_path = "/" in given or (given.endswith(".so") and Path(given).exists())
+    path = Path(given).absolute() if is_path else folder / f"lib{name}.so"
+    if not path.is_file():
+        names = sorted(each.stem.removeprefix("lib") for each in folder.glob("lib*.so"))
+        known = f"; give a path, or one of {', '.join(names)}" if names else f" in {folder}"
+        raise CpsimError(f'there is no plugin "{given}"{known}', USAGE)
+    if name == "bbv" and "outfile=" in arguments:
+        raise CpsimError("each job gives bbv an outfile in its own folder; leave that out", USAGE)
+    return Plugin(name, str(path), hashlib.sha256(path.read_bytes()).hexdigest(), comma + arguments)
+
+
+class Reader:
+    """For a plugin that is not known, and so the base of the others."""
+
+    warms_up = True
+    """False if what it counts does not depend on what went before."""
+    note = ""
+
+    def more_arguments(self, given: str, folder: Path) -> str:
+        return ""
+
+    def read(self, folder: Path) -> Metrics:
+        return {}
+
+    def total(self, each: Sequence[Metrics]) -> Metrics:
+        names = dict.fromkeys(name for metrics in each for name in metrics if name != "pages")
+        return {name: sum(metrics.get(name, 0) for metrics in each) for name in names}
+
+    def charted(self, totals: Metrics) -> list[str]:
+        return [name for name in totals if name != "pages"]
+
+
+def _table(log: Path, heading: str) -> tuple[str, list[str]]:
+    """The heading's line, and the lines from there to the next empty one."""
+    match = re.search(f"^({heading}.*)\n((?:.+\n)*)", log.read_text(errors="replace"), re.MULTILINE)
+    if not match:
+        raise CpsimError(f"the plugin's results are not in {log}")
+    return match[1], match[2].splitlines()
+
+
+class _Cache(Reader):
+    _LEVELS = ("data", "instruction", "l2")
+
+    def _counts(self, log: Path) -> Metrics:
+        heading, rows = _table(log, "core #, data accesses")
+        levels = self._LEVELS if "l2" in heading else self._LEVELS[:2]
+        names = [f"{level}_{what}" for level in levels for what in ("accesses", "misses")]
+        # The last row is the only core's, or the sum. It leaves out an L2 that never missed.
+        numbers = [int(word) for word in rows[-1].split()[1:] if "%" not in word] + [0, 0]
+        return dict(zip(names, numbers, strict=False))
+
+    def _with_rates(self, counts: Metrics) -> Metrics:
+        levels = [level for level in self._LEVELS if f"{level}_accesses" in counts]
+        return counts | {
+            f"{level}_miss_rate": counts[f"{level}_misses"] / max(1, counts[f"{level}_accesses"])
+            for level in levels
+        }
+
+    def read(self, folder: Path) -> Metrics:
+        counts = self._counts(folder / LOG)
+        if (folder / WARMUP_LOG).exists():
+            before = self._counts(folder / WARMUP_LOG)
+            counts = {name: count - before[name] for name, count in counts.items()}
+        return self._with_rates(counts)
+
+    def total(self, each: Sequence[Metrics]) -> Metrics:
+        return self._with_rates(super().total(each))
+
+    def charted(self, totals: Metrics) -> list[str]:
+        return [name for name in totals if name.endswith("_rate")]
+
+
+class _HotPages(Reader):
+    warms_up = False
+    note = "The plugin lists 50 pages for each interval, and these figures count only those."
+    _LISTED = 50
+
+    def _hottest(self, pages: Iterable[Mapping[str, Any]]) -> Metrics:
+        reads, writes = Counter[str](), Counter[str]()
+        for page in pages:
+            reads[page["address"]] += page["reads"]
+            writes[page["address"]] += page["writes"]
+        listed = [
+            {"address": address, "reads": reads[address], "writes": writes[address]}
+            for address, _ in (reads + writes).most_common(self._LISTED)
+        ]
+        return {"reads": reads.total(), "writes": writes.total(), "pages": listed}
+
+    def read(self, folder: Path) -> Metrics:
+        rows = (row.split(", ") for row in _table(folder / LOG, "Addr, RCPUs")[1])
+        return self._hottest(
+            {"address": hex(int(address, 16)), "reads": int(reads), "writes": int(writes)}
+            for address, _, reads, _, writes in rows
+        )
+
+    def total(self, each: Sequence[Metrics]) -> Metrics:
+        return self._hottest(page for metrics in each for page in metrics["pages"])
+
+
+class _Bbv(Reader):
+    warms_up = False
+    note = (
+        "The vectors are in each job's folder, as bbv.N.bb. Each job numbers its blocks anew, so "
+        "the total counts a block once for each interval that ran it."
+    )
+
+    def more_arguments(self, given: str, folder: Path) -> str:
+        # The plugin drops its last, partial vector, which by default is 100 million instructions.
+        length = "" if ",interval=" in given else ",interval=1000000"
+        return f"{length},outfile={escaped(folder / 'bbv')}"
+
+    def read(self, folder: Path) -> Metrics:
+        vectors, executed = 0, Counter[str]()
+        for path in folder.glob("bbv.*.bb"):
+            with path.open() as file:
+                for line in file:
+                    vectors += 1
+                    for block, count in re.findall(r":(\d+):(\d+)", line):
+                        executed[block] += int(count)
+        return {"vectors": vectors, "blocks": len(executed), "instructions": executed.total()}
+
+
+_READERS = {"cache": _Cache(), "hotpages": _HotPages(), "bbv": _Bbv()}
+
+
+def is_known(plugin: Plugin) -> bool:
+    return plugin.name in _READERS
+
+
+def reader(plugin: Plugin | None) -> Reader:
+    return _READERS.get(plugin.name if plugin else "", Reader())

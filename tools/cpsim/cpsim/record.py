@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""cpsim record: runs QEMU as a producer, with a checkpoint at the start and one at the end."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cpsim import intervals, programs, qemu_arguments, store, units
+from cpsim.errors import FAILED, SIGNALLED, CpsimError
+from cpsim.monitor import GoneError, Monitor, monitored
+from cpsim.progress import say
+
+_PRODUCER = "cpsim"
+_TICK_S = 0.1
+
+
+@dataclass(frozen=True)
+class Request:
+    series: str
+    interval_ns: int
+    duration_ns: int | None
+    exact: bool
+    qemu_arguments: Sequence[str]
+
+
+class _Recorder:
+    def __init__(self, request: Request, process: programs.Process, monitor: Monitor) -> None:
+        self._request = request
+        self._process = process
+        self._monitor = monitor
+        self.signal = 0
+        self.has_end = False
+        programs.on_ending_signals(self._signalled)
+
+    def _signalled(self, number: int) -> None:
+        if not self.signal:
+            self.signal = number
+            say("taking the last checkpoint; a second signal gives that up")
+        elif self._process.returncode is None:
+            self._process.kill()
+
+    async def _set_interval(self, interval_ns: int) -> None:
+        path, value = f"/objects/{_PRODUCER}", f"{interval_ns}ns"
+        await self._monitor.call("qom-set", path=path, property="interval", value=value)
+
+    async def _begin(self) -> None:
+        await self._monitor.connect()
+        while (await self._monitor.call("query-status"))["status"] == "inmigrate":
+            await asyncio.sleep(_TICK_S)
+        await self._monitor.call("sbckpt-save")
+        if not qemu_arguments.has(self._request.qemu_arguments, "-S"):
+            await self._monitor.call("cont")
+        await self._set_interval(self._request.interval_ns)
+
+    async def _run_until(self, deadline_s: float) -> None:
+        while not self.signal and not self.has_end and (left := deadline_s - time.monotonic()) > 0:
+            event = await self._monitor.next_event(min(left, _TICK_S))
+            if event and event.name == "SHUTDOWN":
+                self.has_end = event.data["reason"] == "guest-shutdown"
+
+    async def record(self) -> None:
+        await self._begin()
+        end_s = time.monotonic() + (self._request.duration_ns or math.inf) / units.SECOND_NS
+        # A timed checkpoint just before the last one would leave a sliver of an interval.
+        await self._run_until(end_s - self._request.interval_ns / units.SECOND_NS / 2)
+        await self._set_interval(0)
+        await self._run_until(end_s)
+        if not self.has_end:
+            await self._monitor.call("sbckpt-save")
+            self.has_end = True
+        await self._monitor.call("quit")
+
+
+async def record(request: Request) -> int:
+    program, *arguments = qemu_arguments.for_recording(request.qemu_arguments, request.exact)
+    series = request.series
+    if await store.snapshots(series, must_exist=False):
+        raise CpsimError(f'{series} exists; record under another name, or "cpstore rm {series}"')
+
+    def command(wiring: list[str]) -> list[str]:
+        producer = f"sbckpt,id={_PRODUCER},series={qemu_arguments.escaped(series)}"
+        return [program, *wiring, "-S", "-object", producer, *arguments]
+
+    # In a session of its own QEMU still reads the terminal, but a Ctrl-C does not end it.
+    async with monitored(command, start_new_session=True) as (process, monitor):
+        recorder = _Recorder(request, process, monitor)
+        with suppress(GoneError):
+            await recorder.record()
+        if status := await programs.exit_status(process):
+            raise CpsimError(f"QEMU exited with status {status}", status)
+
+    found = intervals.cut(await store.snapshots(series, must_exist=False))
+    span = f", from {found[0].id} to {found[-1].next.id}" if found else ""
+    say(f"recorded {units.counted(len(found), 'interval')}{span}")
+    if recorder.signal:
+        return SIGNALLED + recorder.signal
+    if not recorder.has_end and not (found and found[-1].next.final):
+        say("QEMU exited before the guest powered off, so the recording stops short of that")
+        return FAILED
+    return 0

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""Durations as cpstore takes them, and quantities as people read them."""
+
+import math
+import re
+from fractions import Fraction
+
+from cpsim.errors import USAGE, CpsimError
+
+SECOND_NS = 10**9
+
+_SPELLINGS = {
+    "ns": 1,
+    "us": 10**3,
+    "ms": 10**6,
+    "s sec secs second seconds": SECOND_NS,
+    "m min mins minute minutes": 60 * SECOND_NS,
+    "h hr hour hours": 3600 * SECOND_NS,
+    "d day days": 86400 * SECOND_NS,
+    "w week weeks": 604800 * SECOND_NS,
+}
+_UNITS_NS = {name: ns for names, ns in _SPELLINGS.items() for name in names.split()}
+_NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
+_TERM = rf"({_NUMBER})\s*([a-z]+)\s*"
+
+
+def parse_duration_ns(text: str) -> int:
+    """A bare number is in seconds. The result is above zero."""
+    plain = text.strip().lower()
+    if re.fullmatch(_NUMBER, plain):
+        plain += "s"
+    terms = re.findall(_TERM, plain) if re.fullmatch(f"(?:{_TERM})+", plain) else []
+    if terms and all(unit in _UNITS_NS for _, unit in terms):
+        total = int(sum(Fraction(number) * _UNITS_NS[unit] for number, unit in terms))
+        if 0 < total < 2**63:
+            return total
+    raise CpsimError(f'"{text}" is not a duration above zero, such as 100ms, 2s or 1h30m', USAGE)
+
+
+def number(value: float) -> str:
+    """A count in full, and anything else to three digits."""
+    if isinstance(value, int) or value == 0:
+        return f"{int(value):,}"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{number(seconds * 1000.0)} ms"
+    if seconds < 120:
+        return f"{number(seconds)} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def size(count_bytes: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count_bytes < 1024:
+            return f"{number(count_bytes)} {unit}"
+        count_bytes /= 1024
+    return f"{number(count_bytes)} TiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
