@@ -44,12 +44,15 @@ void sbckpt_ram_map_all(void);
 FILE *sbckpt_replay_open(const char *address, const char *mode,
                          uint32_t version);
 
-/* Whether it was.  These four are for any thread. */
+/* Whether it was.  These five are for any thread. */
 bool sbckpt_replay_is_stored(void);
 
 /* Whether @chr, which QEMU would log, is to be left out. */
 bool sbckpt_replay_skips_chardev(Chardev *chr);
 bool sbckpt_replay_ignores_shutdown(ShutdownCause cause);
+
+/* The vCPU is about to execute what the log allows. */
+void sbckpt_replay_note_turn(void);
 
 /* Ends the process if it is replaying from the store. */
 void sbckpt_replay_lost(const char *cause);

@@ -39,6 +39,7 @@ if have_block
     'replay-compare.c',
     'replay-console.c',
     'replay-devices.c',
+    'replay-drives.c',
     'replay-log.c',
     'replay-play.c',
     'replay-record.c',

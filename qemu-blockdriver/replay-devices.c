@@ -6,21 +6,17 @@
  * machine decides.
  */
 #include "qemu/osdep.h"
-#include "block/block_int.h"
 #include "chardev/char-fe.h"
 #include "hw/qdev-properties-system.h"
 #include "net/net.h"
 #include "qapi/error.h"
 #include "qemu/config-file.h"
 #include "qemu/option.h"
-#include "qobject/qdict.h"
 #include "sbckpt/replay-internal.h"
 #include "sbckpt/vcpu.h"
-#include "system/block-backend.h"
 #include "system/runstate.h"
 #include "system/system.h"
 
-#define BLOCK_FILTER "blkreplay"
 #define NET_FILTER "filter-replay"
 
 /* A property by which a device is connected to the host. */
@@ -71,42 +67,6 @@ static bool machine_check(Error **errp)
     }
     return !object_child_foreach_recursive(object_get_root(), object_check,
                                            errp);
-}
-
-static bool is_filter(BlockDriverState *bs)
-{
-    return bs->drv && g_str_equal(bs->drv->format_name, BLOCK_FILTER);
-}
-
-/* Flash and floppies wait for each request, which the filter would hold. */
-static bool needs_filter(BlockBackend *blk)
-{
-    Object *device = OBJECT(blk_get_attached_dev(blk));
-
-    return device && blk_bs(blk) && !is_filter(blk_bs(blk)) &&
-           !object_dynamic_cast(device, "cfi.pflash01") &&
-           !object_dynamic_cast(device, "floppy");
-}
-
-static void drive_filter(BlockDriverState *bs)
-{
-    QDict *options = qdict_new();
-
-    qdict_put_str(options, "driver", BLOCK_FILTER);
-    qdict_put_str(options, "image", bdrv_get_node_name(bs));
-    bdrv_unref(bdrv_insert_node(bs, options, bs->open_flags & ~BDRV_O_PROTOCOL,
-                                &error_fatal));
-}
-
-bool sbckpt_replay_has_requests(bool awaiting_log)
-{
-    for (BlockDriverState *bs = bdrv_next_all_states(NULL); bs;
-         bs = bdrv_next_all_states(bs)) {
-        if (qatomic_read(&bs->in_flight) && (awaiting_log || !is_filter(bs))) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static char *device_place(Object *obj)
@@ -190,11 +150,7 @@ static void machine_done(Notifier *notifier, void *data)
                                              g_free);
 
     machine_check(&error_fatal);
-    for (BlockBackend *blk = blk_all_next(NULL); blk; blk = blk_all_next(blk)) {
-        if (needs_filter(blk)) {
-            drive_filter(blk_bs(blk));
-        }
-    }
+    sbckpt_replay_drives_filter();
     object_child_foreach_recursive(qdev_get_machine(), ports_find, ports);
     g_tree_foreach(ports, port_filter, NULL);
 }

@@ -35,6 +35,9 @@ void sbckpt_replay_devices_init(void);
 /* At each mark, in recording and replay: drops what no checkpoint holds. */
 void sbckpt_replay_devices_forget(void);
 
+/* replay-drives.c */
+void sbckpt_replay_drives_filter(void);
+
 /* Counting those that only await their turn in the log, or not. */
 bool sbckpt_replay_has_requests(bool awaiting_log);
 

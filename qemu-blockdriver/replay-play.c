@@ -4,7 +4,6 @@
  * compares it with each snapshot on the way, and exits.
  */
 #include "qemu/osdep.h"
-#include "hw/core/cpu.h"
 #include "qapi/error.h"
 #include "qapi/qapi-visit-sbckpt.h"
 #include "qapi/qobject-input-visitor.h"
@@ -12,6 +11,7 @@
 #include "qobject/qdict.h"
 #include "sbckpt/machine.h"
 #include "sbckpt/replay-internal.h"
+#include "system/cpus.h"
 #include "system/runstate-action.h"
 #include "system/runstate.h"
 
@@ -37,7 +37,7 @@ static struct {
     QEMUTimer tick;
     uint64_t progress;
     unsigned fruitless_turns;
-    bool vcpu_has_turn;
+    bool vcpu_had_turn;
 } play;
 
 bool sbckpt_replay_is_on(void)
@@ -181,7 +181,8 @@ static const char *awaited_event(void)
 {
     switch (replay_state.data_kind) {
     case EVENT_INSTRUCTION:
-        return "the guest is idle where the recorded one was running";
+        return "the guest sleeps, faults or has a timer due where the "
+               "recorded one ran on";
     case EVENT_INTERRUPT:
     case EVENT_EXCEPTION:
         return "the guest does not take the recorded interrupt or exception";
@@ -192,9 +193,9 @@ static const char *awaited_event(void)
     }
 }
 
-static void vcpu_take_turn(CPUState *cpu, run_on_cpu_data unused)
+void sbckpt_replay_note_turn(void)
 {
-    play.vcpu_has_turn = false;
+    play.vcpu_had_turn = true;
 }
 
 static bool progress_check(void)
@@ -206,13 +207,11 @@ static bool progress_check(void)
     play.progress = progress;
     if (has_moved || sbckpt_replay_has_requests(false)) {
         play.fruitless_turns = 0;
-    } else if (!play.vcpu_has_turn) {
-        if (++play.fruitless_turns > FRUITLESS_TURNS_MAX) {
-            sbckpt_replay_lost(awaited_event());
-        }
-        play.vcpu_has_turn = true;
-        async_run_on_cpu(first_cpu, vcpu_take_turn, RUN_ON_CPU_NULL);
+    } else if ((play.vcpu_had_turn || all_cpu_threads_idle()) &&
+               ++play.fruitless_turns > FRUITLESS_TURNS_MAX) {
+        sbckpt_replay_lost(awaited_event());
     }
+    play.vcpu_had_turn = false;
     return has_moved;
 }
 

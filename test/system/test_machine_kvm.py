@@ -43,7 +43,8 @@ def test_linux_goes_on_under_tcg_from_where_it_was_under_kvm(kvm_host):
         await source 'busy: round'
         cpstore commit run --stop
     """)
-    for name, option in [("plain", "-accel tcg"), ("counted", "-icount shift=auto")]:
+    # This host is so slow that with shift=auto the guest would do nothing but take its ticks.
+    for name, option in [("plain", "-accel tcg"), ("counted", "-icount shift=2")]:
         output = kvm_host.run(f"""
             : >{name}.log
             cpstore restore run@1 -- {option} -serial file:{name}.log & echo $! >{name}.pid

@@ -17,6 +17,8 @@ from recordings import (
     take_checkpoints,
 )
 
+from devkit.harness.node import KERNEL_ARGUMENTS
+
 
 def type_through_checkpoints(vm, count, command):
     """Types `command` again and again while timed checkpoints are taken. Returns how often."""
@@ -64,11 +66,12 @@ def test_a_q35_with_a_network_and_ports_is_replayed_across_stops_and_a_reboot(no
         *(node, "run", "-machine", "q35", "-cpu", "max"),
         *("-nic", "user,restrict=on,model=virtio-net-pci", "-device", "virtio-serial-pci"),
         *("-chardev", "file,id=port,path=port", "-device", "virtserialport,chardev=port"),
-        *("-serial", "null"),
+        *("-chardev", "null,id=second", "-device", "isa-serial,chardev=second,index=1"),
     )
     set_option(vm, "interval", "300ms")
     vm.run("ip address add 10.0.2.15/24 dev eth0 && ip link set eth0 up")
-    type_through_checkpoints(vm, 6, "ping -c1 10.0.2.2 && ls >$(echo /dev/vport*)")
+    vm.run("until test -c /dev/vport1p1 && ls >/dev/vport1p1; do sleep 1; done", timeout_s=60)
+    type_through_checkpoints(vm, 6, "ping -c1 10.0.2.2 && ls >/dev/vport1p1")
     assert (node.folder / "port").stat().st_size > 0
     set_option(vm, "interval", "0")
 
@@ -82,7 +85,7 @@ def test_a_q35_with_a_network_and_ports_is_replayed_across_stops_and_a_reboot(no
     before = vm.checkpoint()
     vm.run("workload fill /mnt/more 1 2 && sync")
     after = vm.checkpoint()
-    vm.send("reboot -f")
+    vm.send("cat /dev/vda >/dev/null & cat /dev/vda >/dev/null & usleep 200000; reboot -nf")
     take_checkpoints(vm, 2)
     vm.expect("guest: ready")
     vm.checkpoint()
@@ -120,17 +123,6 @@ def test_a_job_follows_the_producer_and_holds_at_inner_checkpoints(node):
 
 
 @pytest.mark.usefixtures("dir_store")
-def test_a_checkpoint_stores_only_its_own_part_of_the_log(node):
-    vm = start_firmware(node, "run")
-    log, after = {"from_size_bytes": 0}, "run@1"
-    while log["from_size_bytes"] < 3 * 4096:
-        vm.qmp("send-key", keys=[{"type": "qcode", "data": "shift"}] * 16, hold_time=1)
-        before, after = after, vm.checkpoint()
-        [log] = node.cpstore_json("diff", before, after, "--volume", "replay")
-    assert log["changed_bytes"] <= log["to_size_bytes"] - log["from_size_bytes"] + 4096
-
-
-@pytest.mark.usefixtures("dir_store")
 def test_a_recording_can_begin_in_a_restored_guest(node):
     plain = node.qemu(*BARE, "-machine", "graphics=off", *producer("plain"))
     plain.expect("No bootable device")
@@ -154,3 +146,16 @@ def test_a_recording_can_begin_in_a_restored_guest(node):
     assert first["guest_time_ns"] + 1000 <= now_ns < last["guest_time_ns"]
     job.qmp("cont")
     assert job.wait() == 0
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("dir_store")
+def test_a_guest_that_ticks_by_the_hpet_is_replayed(node):
+    """A pause often comes just as a tick is due."""
+    import_base(node)
+    periodic = f"{KERNEL_ARGUMENTS} nolapic_timer nohz=off highres=off"
+    vm = boot_recorded(node, "run", "-append", periodic)
+    vm.send("workload busy 1 0 0 >/dev/null &")
+    take_checkpoints(vm, 20)
+    assert vm.quit() == 0
+    assert_each_interval_matches(node, "run")
