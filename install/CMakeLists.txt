@@ -2,8 +2,10 @@
 # All that is installed besides libsbckpt and cpstore. docs/install.md shows the layout.
 
 install(FILES 70-sbckpt-userfaultfd.rules DESTINATION lib/udev/rules.d)
-install(FILES cpstore.bash RENAME cpstore
-        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+foreach(program cpstore cpsim)
+  install(FILES ${program}.bash RENAME ${program}
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+endforeach()
 
 # Laid out as in the checkout, so that the links between them hold.
 install(FILES ../README.md TYPE DOC)

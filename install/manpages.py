@@ -20,6 +20,7 @@ _RENAMED = {
 }
 _SUMMARIES = {
     "README": "version control for running virtual machines",
+    "cpsim": "record a guest, and simulate its intervals in parallel",
     "cpstore": "keep the checkpoints and disk images of virtual machines",
 }
 _CODE_BLOCK = re.compile(r"(^```.*?^```\n)", re.MULTILINE | re.DOTALL)

@@ -29,6 +29,8 @@ CASES = {
     "cpstore --store dir:other ls \t": "cpstore --store dir:other ls elsewhere |",
     "cpstore --store dir:missing ls b\t": "cpstore --store dir:missing ls b|",
     "true; cpstore stats w\t": "true; cpstore stats web |",
+    "cpsim rec\t": "cpsim record |",
+    "cpsim run w\t--war\t": "cpsim run web --warmup |",
 }
 SHOW_LINE = r"""bind -x '"\C-t": echo "line: $READLINE_LINE|"; READLINE_LINE='"""
 
@@ -41,7 +43,8 @@ def test_tab_completes_commands_options_series_ids_and_files(installed, node, di
     node.cpstore("--store", "dir:other", "init")
     node.cpstore("--store", "dir:other", "import", "backup.img", "elsewhere")
 
-    keys = f". {installed}/share/bash-completion/completions/cpstore\n{SHOW_LINE}\n"
+    keys = "".join(f". {script}\n" for script in installed.glob("share/bash-completion/*/*"))
+    keys += f"{SHOW_LINE}\n"
     keys += "".join(f"{typed}\x14" for typed in CASES)
     bash = subprocess.run(
         ["bash", "--norc", "-i"],

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Installing into a prefix and from the Debian package, and working with nothing else at hand."""
 
+import json
 import os
 import re
 import shutil
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from devkit import paths
 from devkit.harness.stranger import SYSTEM_PATH, Stranger
 from devkit.process import run
 from devkit.provision import apt
-from guests import drive, producer
+from guests import BARE, drive, producer
 
 
 @pytest.fixture
@@ -54,6 +56,11 @@ def import_checkpoint_and_restore(user):
     restored.run("workload verify /ram/data 4 1 && workload verify /mnt/data 4 2")
     assert restored.power_off() == 0
 
+    user.run("cpsim", "record", "run", "--exact", "--duration", "200ms", "--", *BARE)
+    user.run("cpsim", "run", "run", "--out", "results", "--plugin", "cache")
+    [interval] = json.loads((user.folder / "results/results.json").read_text())["intervals"]
+    assert interval["matches_next"]
+
 
 def test_a_prefix_works_by_itself_and_leaves_its_own_qemu_alone(workdir, new_stranger):
     prefix = workdir / "any prefix"
@@ -72,6 +79,13 @@ def test_a_prefix_works_by_itself_and_leaves_its_own_qemu_alone(workdir, new_str
     user = new_stranger()
     user.env["PATH"] = f"{prefix}/bin:{SYSTEM_PATH}"
     import_checkpoint_and_restore(user)
+
+
+def test_a_cpsim_from_elsewhere_finds_the_installed_qemu(node, installed):
+    env = {"PATH": f"{installed}/bin:{SYSTEM_PATH}", "PYTHONPATH": f"{paths.ROOT}/tools/cpsim"}
+    script = "from cpsim import programs; print(programs.qemu())"
+    found = node.run(sys.executable, "-c", script, env=env).stdout
+    assert found == f"{installed}/lib/sbckpt/bin/qemu-system-x86_64\n"
 
 
 def test_a_checkout_has_one_qemu_which_is_beside_cpstore(node):
@@ -117,8 +131,8 @@ def assert_the_rule_lets_the_kvm_group_in(root, user):
     device = root / "dev/userfaultfd"
     numbers = map(int, Path(sysfs, "dev").read_text().split(":"))
     os.mknod(device, stat.S_IFCHR | 0o600, os.makedev(*numbers))
-    script = 'mount -rt sysfs sys "$0/sys" && chroot "$0" udevadm test "$1"'
-    run("unshare", "--mount", "sh", "-c", script, root, sysfs)
+    script = 'cd "$0" && mount -rt sysfs sys sys && mount -t proc proc proc && chroot . "$@"'
+    run("unshare", "--mount", "sh", "-c", script, root, "udevadm", "test", sysfs)
 
     kvm = int(run("chroot", root, "getent", "group", "kvm").split(":")[2])
     assert (device.stat().st_gid, stat.S_IMODE(device.stat().st_mode)) == (kvm, 0o660)

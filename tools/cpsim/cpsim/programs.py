@@ -26,7 +26,9 @@ def _find(name: str) -> str:
     beside = (
         Path(each).resolve().parent for each in (sys.argv[0], shutil.which("cpstore")) if each
     )
-    found = shutil.which(name, path=os.pathsep.join([*map(str, beside), *os.get_exec_path()]))
+    # An installed sbckpt keeps its QEMU apart: the one beside /usr/bin/cpstore is the system's.
+    near = (str(each) for folder in beside for each in (folder.parent / "lib/sbckpt/bin", folder))
+    found = shutil.which(name, path=os.pathsep.join([*near, *os.get_exec_path()]))
     if not found:
         raise CpsimError(f"{name} is not on PATH; install sbckpt, or put its bin folder there")
     return os.path.abspath(found)
