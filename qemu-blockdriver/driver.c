@@ -5,6 +5,7 @@
 #include "qemu/error-report.h"
 #include "qemu/module.h"
 #include "sbckpt/driver.h"
+#include "system/replay.h"
 
 SbckptDriverEnvironment sbckpt_driver_environment;
 
@@ -77,6 +78,9 @@ static int disk_replace(BDRVSbckptState *s, sbckpt_disk *disk, int flags)
 {
     sbckpt_disk *old = s->disk;
 
+    /* A replay is compared with every byte of its recording. */
+    sbckpt_disk_set_skip_free(disk, s->options->skip_free &&
+                                    replay_mode == REPLAY_MODE_NONE);
     s->disk = disk;
     s->is_read_only = wants_read_only(s, flags);
     return disk_close(old);
@@ -243,6 +247,9 @@ static int GRAPH_RDLOCK sbckpt_inactivate(BlockDriverState *bs)
         error_report("sbckpt: %s", error.message);
         return error.code;
     }
+
+    /* The guest goes on from this image, with its RAM. */
+    sbckpt_disk_set_skip_free(s->disk, false);
 
     /* @view stands in, should the image just committed fail to open. */
     ret = disk_replace(s, view, flags);

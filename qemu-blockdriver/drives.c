@@ -95,6 +95,15 @@ char *sbckpt_drive_volume_name(BlockBackend *blk)
     return name ? g_strconcat("disk/", name, NULL) : NULL;
 }
 
+bool sbckpt_drive_skips_free(BlockBackend *blk)
+{
+    BDRVSbckptState *s;
+
+    GRAPH_RDLOCK_GUARD_MAINLOOP();
+    s = sbckpt_node_state(layer_bottom(blk_bs(blk)));
+    return s && s->options->skip_free;
+}
+
 static bool is_listed(GArray *drives, BlockDriverState *bs)
 {
     for (unsigned i = 0; i < drives->len; i++) {

@@ -18,6 +18,9 @@ typedef struct SbckptDrive {
 /* "disk/DRIVE", to be freed, if @blk holds an sbckpt disk; else NULL. */
 char *sbckpt_drive_volume_name(BlockBackend *blk);
 
+/* Whether @blk holds an sbckpt disk that was given skip-free=on. */
+bool sbckpt_drive_skips_free(BlockBackend *blk);
+
 /* An SbckptDrive for each sbckpt disk that a device has. */
 GArray *sbckpt_drives_list(void);
 

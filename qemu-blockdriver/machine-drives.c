@@ -61,6 +61,9 @@ static QDict *describe_drive(BlockBackend *blk, const char *id)
         qdict_put_str(drive, "volume", volume);
         qdict_put_bool(drive, "discard",
                        blk_bs(blk)->open_flags & BDRV_O_UNMAP);
+        if (sbckpt_drive_skips_free(blk)) {
+            qdict_put_bool(drive, "skip-free", true);
+        }
     } else if (blk_bs(blk)) {
         qdict_put_int(drive, "size", drive_size(blk));
     }

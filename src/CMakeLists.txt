@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET liblz4 libzstd libxxhash libprotobuf-c sqlite3
-                  libcrypto)
+                  libcrypto ext2fs)
 find_library(RADOS_LIBRARY rados REQUIRED)
 find_program(PROTOC_C protoc-c REQUIRED)
 

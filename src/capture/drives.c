@@ -71,10 +71,10 @@ int sb_drives_cut(const sb_drives *drives, sb_cuts *cuts, sbckpt_error *error)
     return 0;
 }
 
-int sb_cuts_save(const sb_cuts *cuts, sbckpt_commit *commit, sbckpt_error *error)
+int sb_cuts_save(const sb_cuts *cuts, sbckpt_commit *commit, bool is_image, sbckpt_error *error)
 {
     for (size_t i = 0; i < cuts->count; i++)
-        SB_TRY(sb_disk_cut_save(cuts->items[i], commit, error));
+        SB_TRY(sb_disk_cut_save(cuts->items[i], commit, is_image, error));
     return 0;
 }
 

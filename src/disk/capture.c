@@ -22,7 +22,7 @@ struct sb_disk_source {
 
 struct sb_disk_cut {
     sb_disk_source *source;
-    sb_contents frozen; /* released once saved, but for its generation */
+    sb_contents frozen; /* released once saved, but for what it says of itself */
 };
 
 int sb_disk_source_open(sbckpt_disk *disk, const char *name, sbckpt_writer *writer,
@@ -93,16 +93,18 @@ static void saved_prune(sb_disk_source *source)
     source->saved_count = kept;
 }
 
-int sb_disk_cut_save(sb_disk_cut *cut, sbckpt_commit *commit, sbckpt_error *error)
+int sb_disk_cut_save(sb_disk_cut *cut, sbckpt_commit *commit, bool is_image, sbckpt_error *error)
 {
     sb_disk_source *source = cut->source;
     uint64_t since = generation_in(source, sb_commit_base_serial(commit));
     saved_prune(source);
     if (!SB_ARRAY_GROW(source->saved, source->saved_capacity, source->saved_count))
         return sb_fail_memory(error);
-    SB_TRY(sb_contents_save(&cut->frozen, since, commit, source->name, error));
-    source->saved[source->saved_count++] =
-        (saved_cut){sb_commit_serial(commit), cut->frozen.generation};
+    bool skip_free = is_image && source->overlay->skips_free;
+    SB_TRY(sb_contents_save(&cut->frozen, since, skip_free, commit, source->name, error));
+    if (!cut->frozen.skipped_free)
+        source->saved[source->saved_count++] =
+            (saved_cut){sb_commit_serial(commit), cut->frozen.generation};
     sb_contents_release(&cut->frozen);
     return 0;
 }
@@ -115,7 +117,7 @@ void sb_disk_cut_settle(sb_disk_cut *cut, const char *id)
     sb_contents_release(&cut->frozen);
     if (cut->source->is_own_series) {
         if (id)
-            sb_overlay_note_published(overlay, cut->frozen.generation, id);
+            sb_overlay_note_published(overlay, &cut->frozen, id);
         SB_LOCKED(&overlay->lock);
         overlay->unsettled_cuts--;
         pthread_cond_broadcast(&overlay->cut_settled);

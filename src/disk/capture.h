@@ -50,9 +50,10 @@ int sb_disk_cut_take(sb_disk_source *source, sb_disk_cut **cut, sbckpt_error *er
  * that it builds on. That covers the pages of commits that failed and of cuts
  * that were never saved: the caller tracks nothing. Cuts of one source are saved
  * in the order they were taken, each at most once. After a failure the commit
- * must be made to fail.
+ * must be made to fail. Free blocks are left out only if the disk asks for that
+ * and the commit `is_image`, with no RAM that could remember them.
  */
-int sb_disk_cut_save(sb_disk_cut *cut, sbckpt_commit *commit, sbckpt_error *error);
+int sb_disk_cut_save(sb_disk_cut *cut, sbckpt_commit *commit, bool is_image, sbckpt_error *error);
 
 /*
  * Frees a cut, saved or not. `id` is the stable snapshot that holds it, or NULL

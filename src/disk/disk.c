@@ -88,6 +88,7 @@ static int durable_move(sbckpt_disk *disk, const sbckpt_volume *volume, sbckpt_e
         return sb_fail(error, -EBUSY, "a durable disk cannot be moved while a producer saves it");
     sb_overlay *overlay;
     SB_TRY(sb_overlay_open(volume, true, &overlay, error));
+    overlay->skips_free = disk->overlay->skips_free;
     int result = sb_member_close(SB_STEAL(disk->member), error);
     sb_overlay_close(disk->overlay);
     disk->overlay = overlay;
@@ -105,6 +106,11 @@ int sbckpt_disk_move(sbckpt_disk *disk, const sbckpt_volume *volume, sbckpt_erro
         return durable_move(disk, volume, error);
     sb_overlay_reset(disk->overlay, volume);
     return 0;
+}
+
+void sbckpt_disk_set_skip_free(sbckpt_disk *disk, bool skip_free)
+{
+    disk->overlay->skips_free = skip_free;
 }
 
 uint64_t sbckpt_disk_size(sbckpt_disk *disk)

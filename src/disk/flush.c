@@ -50,17 +50,18 @@ static int cut_take(sb_keeper *keeper, keeper_cut *cut, sbckpt_error *error)
 }
 
 static int volume_save(const sb_keeper *keeper, const keeper_cut *cut, const sbckpt_volume *volume,
-                       sbckpt_commit *commit, sbckpt_error *error)
+                       bool is_image, sbckpt_commit *commit, sbckpt_error *error)
 {
     const char *name = sbckpt_volume_name(volume);
     bool has_base = sb_commit_base_serial(commit) != 0;
-    for (size_t i = 0; i < cut->count; i++)
-        if (keeper->members[i]->volume == volume)
-            return sb_contents_save(&cut->frozen[i],
-                                    has_base ? keeper->members[i]->committed_generation : 0, commit,
-                                    name, error);
+    for (size_t i = 0; i < cut->count; i++) {
+        const sb_member *member = keeper->members[i];
+        if (member->volume == volume)
+            return sb_contents_save(&cut->frozen[i], has_base ? member->committed_generation : 0,
+                                    is_image && member->overlay->skips_free, commit, name, error);
+    }
     sb_contents untouched = {.base = volume, .size_bytes = sbckpt_volume_size(volume)};
-    return sb_contents_save(&untouched, 0, commit, name, error);
+    return sb_contents_save(&untouched, 0, false, commit, name, error);
 }
 
 static int cut_commit(sb_keeper *keeper, const keeper_cut *cut, sb_publish publish,
@@ -73,7 +74,7 @@ static int cut_commit(sb_keeper *keeper, const keeper_cut *cut, sb_publish publi
     for (size_t i = 0; (volume = sbckpt_snapshot_volume_at(parent, i)) != NULL; i++) {
         if (!sb_has_prefix(sbckpt_volume_name(volume), "disk/"))
             continue;
-        int result = volume_save(keeper, cut, volume, commit, error);
+        int result = volume_save(keeper, cut, volume, publish == SB_PUBLISH_FOLD, commit, error);
         if (result != 0) {
             sbckpt_commit_abort(commit);
             return result;
@@ -92,7 +93,8 @@ static void cut_note_stable(sb_keeper *keeper, const keeper_cut *cut)
     keeper->needs_draft = false;
     for (size_t i = 0; i < cut->count; i++) {
         sb_member *member = keeper->members[i];
-        member->committed_generation = cut->frozen[i].generation;
+        member->committed_generation = cut->frozen[i].skipped_free ? 0 : cut->frozen[i].generation;
+        keeper->needs_draft |= cut->frozen[i].skipped_free;
         member->flushed_generation = sb_max(member->flushed_generation, cut->frozen[i].generation);
     }
 }
@@ -146,7 +148,7 @@ static int image_commit(sb_keeper *keeper, char id[SBCKPT_ID_BYTES], sbckpt_erro
     cut_note_stable(keeper, &cut);
     keeper->has_journal = false;
     for (size_t i = 0; i < cut.count; i++)
-        sb_overlay_note_published(keeper->members[i]->overlay, cut.frozen[i].generation, id);
+        sb_overlay_note_published(keeper->members[i]->overlay, &cut.frozen[i], id);
     return 0;
 }
 

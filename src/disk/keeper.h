@@ -52,7 +52,7 @@ struct sb_keeper {
     pthread_mutex_t journal_lock;
     uint64_t journal_cost; /* of the entries since the last draft began, in pages */
     bool has_journal;      /* or may have, after a failure */
-    bool needs_draft;      /* a fold that failed may have landed, and left nothing to append to */
+    bool needs_draft;      /* the last fold skipped blocks, or failed and may have landed */
 
     sb_flush_gate gate;
 

@@ -125,20 +125,23 @@ void sb_overlay_rebase(sb_overlay *overlay, const sbckpt_volume *base, const sb_
     }
 }
 
-void sb_overlay_note_published(sb_overlay *overlay, uint64_t generation, const char *id)
+void sb_overlay_note_published(sb_overlay *overlay, const sb_contents *frozen, const char *id)
 {
     const char *at = strrchr(id, '@');
     uint64_t number = at ? strtoull(at + 1, NULL, 10) : 0;
     SB_LOCKED(&overlay->lock);
     if (number > overlay->published_number) {
         overlay->published_number = number;
-        overlay->published_generation = generation;
+        overlay->published_generation = frozen->generation;
+        overlay->published_skipped_free = frozen->skipped_free;
     }
 }
 
 bool sb_overlay_is_ahead_of(sb_overlay *overlay, uint64_t number)
 {
     SB_LOCKED(&overlay->lock);
-    uint64_t held = number == overlay->published_number ? overlay->published_generation : 0;
-    return overlay->changed_generation > held;
+    if (number != overlay->published_number)
+        return overlay->changed_generation > 0;
+    return overlay->changed_generation > overlay->published_generation ||
+           (overlay->published_skipped_free && !overlay->skips_free);
 }

@@ -22,11 +22,13 @@ typedef struct sb_contents {
     sb_map map;
     uint64_t size_bytes;
     uint64_t generation; /* frozen contents have the changes up to here, and no later one */
+    bool skipped_free;   /* frozen contents were saved without free blocks: build nothing on that */
 } sb_contents;
 
 typedef struct sb_overlay {
     atomic_uint holders;
     sbckpt_store *store;
+    atomic_bool skips_free; /* images may leave out free blocks */
 
     pthread_mutex_t lock;
     sb_contents live;
@@ -36,6 +38,7 @@ typedef struct sb_overlay {
     pthread_cond_t cut_settled;
     unsigned unsettled_cuts;
     uint64_t published_generation, published_number;
+    bool published_skipped_free;
 } sb_overlay;
 
 /* One that is not `writable` has no spill file. */
@@ -65,10 +68,10 @@ void sb_overlay_reset(sb_overlay *overlay, const sbckpt_volume *base);
 /* Takes a base that equals `frozen`, and frees the slots that this makes needless. */
 void sb_overlay_rebase(sb_overlay *overlay, const sbckpt_volume *base, const sb_contents *frozen);
 
-/* Notes that snapshot `id` of the disk's own series has the changes up to `generation`. */
-void sb_overlay_note_published(sb_overlay *overlay, uint64_t generation, const char *id);
+/* Notes that snapshot `id` of the disk's own series was saved from `frozen`. */
+void sb_overlay_note_published(sb_overlay *overlay, const sb_contents *frozen, const char *id);
 
-/* Whether there is a change that snapshot `number` of the disk's own series lacks. */
+/* Whether snapshot `number` of the disk's own series lacks a change, or blocks that it may not. */
 bool sb_overlay_is_ahead_of(sb_overlay *overlay, uint64_t number);
 
 /* How a request may be served. One that would wait, and may not, returns SBCKPT_PENDING. */

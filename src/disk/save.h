@@ -8,8 +8,8 @@
 
 #include "disk/overlay.h"
 
-/* Adds them to a commit as the volume `name`. */
-int sb_contents_save(const sb_contents *frozen, uint64_t since, sbckpt_commit *commit,
+/* Adds them to a commit as the volume `name`, and sets their `skipped_free`. */
+int sb_contents_save(sb_contents *frozen, uint64_t since, bool skip_free, sbckpt_commit *commit,
                      const char *name, sbckpt_error *error);
 
 #define SB_TOO_LARGE 1

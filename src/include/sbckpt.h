@@ -21,8 +21,10 @@
 #include <sbckpt/care.h>
 #include <sbckpt/disk.h>
 #include <sbckpt/doctor.h>
+#include <sbckpt/free.h>
 #include <sbckpt/group.h>
 #include <sbckpt/pager.h>
+#include <sbckpt/pool.h>
 #include <sbckpt/prefetch.h>
 #include <sbckpt/producer.h>
 #include <sbckpt/recording.h>

@@ -100,3 +100,8 @@ int sb_spill_check(int fd, sbckpt_error *error)
         error->code = -EIO;
     return -EIO;
 }
+
+int sbckpt_spill_open(int *fd, sbckpt_error *error)
+{
+    return sb_spill_open(fd, error);
+}

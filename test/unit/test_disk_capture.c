@@ -60,7 +60,7 @@ static void checkpoint_save(const test_producer *producer, test_checkpoint *chec
     sbckpt_commit *commit;
     sbckpt_error failure;
     assert_ok(sbckpt_commit_begin(producer->writer, &commit, &test_error));
-    bool failed = sb_disk_cut_save(checkpoint->cut, commit, &failure) != 0;
+    bool failed = sb_disk_cut_save(checkpoint->cut, commit, false, &failure) != 0;
     sb_commit_end(commit, &(sb_commit_ending){
                               .info = SBCKPT_INIT(sbckpt_commit_info, .final = checkpoint->final),
                               .failure = failed ? &failure : NULL,

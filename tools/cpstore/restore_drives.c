@@ -28,8 +28,9 @@ static const char *stored_disk(restore_plan *plan, const json_t *drive)
     if (strcmp(restore_get_text(plan, drive, "volume"), name) != 0 ||
         sbckpt_snapshot_find_volume(plan->checkpoint, name, &volume, NULL) != 0)
         restore_malformed(plan, "\"volume\"");
-    return restore_text(plan, ",driver=sbckpt,image=%s,volume=%s%s%s", plan->id, name,
-                        plan->store_options,
+    bool skips_free = json_is_true(json_object_get(drive, "skip-free"));
+    return restore_text(plan, ",driver=sbckpt,image=%s,volume=%s%s%s%s", plan->id, name,
+                        plan->store_options, skips_free ? ",skip-free=on" : "",
                         restore_get_flag(plan, drive, "discard") ? ",discard=unmap" : "");
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Errors, limits and units. Include <sbckpt.h>, not this file. */
+/* Errors, limits, units and scratch files. Include <sbckpt.h>, not this file. */
 #ifndef SBCKPT_BASE_H
 #define SBCKPT_BASE_H
 
@@ -56,5 +56,8 @@ SBCKPT_API int sbckpt_size_parse(const char *text, uint64_t *bytes, sbckpt_error
 
 /* "100ms", "2s", "1.5m", "1h30m", "7d". A bare number is seconds. */
 SBCKPT_API int sbckpt_duration_parse(const char *text, uint64_t *ns, sbckpt_error *error);
+
+/* Opens a new file in SBCKPT_SPILL that has no name, so that a crash leaves nothing behind. */
+SBCKPT_API int sbckpt_spill_open(int *fd, sbckpt_error *error);
 
 #endif

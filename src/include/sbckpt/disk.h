@@ -70,6 +70,15 @@ SBCKPT_API int sbckpt_disk_close(sbckpt_disk *disk, sbckpt_error *error);
 SBCKPT_API int sbckpt_disk_move(sbckpt_disk *disk, const sbckpt_volume *volume,
                                 sbckpt_error *error);
 
+/*
+ * Has the images that are taken of the disk from now on, by its series or by a
+ * producer, leave out what sbckpt_free_blocks_find() reports. The disk itself,
+ * its flushes and checkpoints keep every block. Turn it off before closing a
+ * durable disk that its guest will open again: the closing image is then whole.
+ * Never waits.
+ */
+SBCKPT_API void sbckpt_disk_set_skip_free(sbckpt_disk *disk, bool skip_free);
+
 /* These four never wait. */
 SBCKPT_API uint64_t sbckpt_disk_size(sbckpt_disk *disk);
 SBCKPT_API sbckpt_store *sbckpt_disk_get_store(const sbckpt_disk *disk);
