@@ -70,12 +70,7 @@ static sbckpt_error plan_try(sb_bytes description)
     restore_plan_open(&plan, NULL, 0, NULL);
     plan.dry_run = true;
     plan.store_options = "";
-    restore_add_board(&plan);
-    restore_add_cpu(&plan);
-    restore_add_memory(&plan);
-    restore_add_drives(&plan);
-    restore_add_devices(&plan);
-    restore_add_boot_files(&plan);
+    restore_add_machine(&plan);
     restore_plan_close(&plan);
     return plan.error;
 }

@@ -8,31 +8,7 @@ import signal
 
 import pytest
 
-PAGE = 4096
-MIB = 1 << 20
-
-
-def write_sparse(path, size, *extents):
-    """Each extent, an offset and a length, is filled with bytes that depend on its offset alone."""
-    with path.open("wb") as file:
-        file.truncate(size)
-        for offset, length in extents:
-            file.seek(offset)
-            file.write(random.Random(offset).randbytes(length))
-    return path
-
-
-def allocated(path):
-    return path.stat().st_blocks * 512
-
-
-def exported(node, snapshot, *options):
-    node.cpstore("export", snapshot, "check.raw", "--force", *options)
-    return (node.folder / "check.raw").read_bytes()
-
-
-def leftovers(node):
-    return sorted(p.name for p in node.folder.iterdir() if p.name.startswith((".cpstore", "out")))
+from images import MIB, PAGE, allocated, exported, leftovers, write_sparse
 
 
 @pytest.fixture
@@ -92,7 +68,9 @@ def test_a_series_keeps_its_disks(node, dir_store):
         assert "--volume" in node.run("cpstore", *command, status=2).stderr
 
 
-@pytest.mark.parametrize("kind", ["qcow2", "vmdk", "vdi", "vhdx", "vpc", "qed"])
+@pytest.mark.parametrize(
+    "kind", ["qcow2", "qcow", "vmdk", "vdi", "vhdx", "vpc", "qed", "parallels"]
+)
 def test_a_container_stands_for_the_disk_in_it(node, dir_store, kind):
     disk = write_sparse(node.folder / "disk.raw", 16 * MIB, (100, 5000), (3 * MIB, MIB + 1))
     exact = ["-o", "force_size=on,subformat=fixed"] if kind == "vpc" else []
@@ -117,7 +95,7 @@ def test_what_is_not_a_whole_disk_is_refused(node, dir_store, disk):
         ("cpstore import f.vmdk s", "--follow-backing"),
         ("cpstore import disk.raw s --format qcow2", "cannot be read as qcow2"),
         ("cpstore import x.gz s", "zcat"),
-        ("cat whole.qcow2 | cpstore import - s", "qcow2 image"),
+        ("cat cut.qcow2 | cpstore import - s", "standard input is truncated"),
         ("true | cpstore import - s", "is empty"),
         ("cpstore import absent s", "No such file"),
         ("cpstore import . s", "folder"),

@@ -17,9 +17,11 @@ typedef struct completion {
 
 static const struct {
     const char *option, *words;
+    const char *command; /* the only one that has these, or NULL */
 } choices[] = {
     {"codec", "lz4 zstd"},
     {"format", "raw qcow2 vmdk vdi vhd vhdx"},
+    {"format", "flat elf qemu", "export"},
     {"load", "auto lazy background eager"},
     {"until", "next"},
 };
@@ -109,7 +111,8 @@ static bool argument_complete(completion *x)
 static bool value_complete(completion *x, const cli_option *option)
 {
     for (size_t i = 0; i < CLI_COUNT(choices); i++) {
-        if (strcmp(choices[i].option, option->name) != 0)
+        if (strcmp(choices[i].option, option->name) != 0 ||
+            (choices[i].command && strcmp(choices[i].command, x->cli->command->name) != 0))
             continue;
         for (const char *word = choices[i].words; *word;) {
             size_t length = strcspn(word, " ");

@@ -7,25 +7,26 @@
 
 #include "cli.h"
 
-#define CONTAINER_PROBE_BYTES 512
+typedef struct container {
+    const char *name; /* for messages */
+    const char *path; /* absolute: QEMU takes a relative one with a colon in it for a protocol */
+    const char *format;
+} container;
 
-/* QEMU's name for the format of a file that starts so, or NULL. */
-const char *container_detect(const uint8_t *head, size_t length);
-/* The same, by a file's last sector. */
-const char *container_detect_trailer(const uint8_t tail[CONTAINER_PROBE_BYTES]);
-/* The program that unpacks a compressed file that starts so, or NULL. */
-const char *container_detect_compression(const uint8_t *head, size_t length);
-
-/* Sets `format` to QEMU's name for --format, which may be "raw", or to NULL if it is not given. */
-int container_format_option(cli *c, const char **format);
-/* The format that a file's extension suggests, or NULL. */
-const char *container_format_of_name(const char *path);
+/* A path by which QEMU's programs reach a file that this process has open. */
+void container_path_of(int fd, char path[PATH_MAX]);
 
 /* Refuses an image that is encrypted or damaged or, unless `follow`, that needs another file. */
-int container_open(cli *c, const char *path, const char *format, bool follow,
-                   struct nbd_handle **nbd);
-/* A new image, all zeros, at an absolute path. Nothing that is written to it is synced. */
-int container_create(cli *c, const char *path, const char *format, uint64_t size_bytes,
-                     struct nbd_handle **nbd);
+int container_open(cli *c, const container *image, bool follow, struct nbd_handle **nbd);
+/* A new image, all zeros. Nothing that is written to it is synced. */
+int container_create(cli *c, const container *image, uint64_t size_bytes, struct nbd_handle **nbd);
+/* Waits for the server to end. Accepts a pointer to NULL, and leaves one. */
+void container_close(struct nbd_handle **nbd);
+
+/* container_check.c: the refusals of container_open(). */
+int container_check(cli *c, const container *image, bool follow);
+
+/* container_qcow.c: the least size of a whole file, given one that qemu-img can open. */
+uint64_t container_qcow_needs(int fd);
 
 #endif

@@ -2,6 +2,7 @@
 #include "draft.h"
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -60,6 +61,32 @@ int draft_open(cli *c, const char *name, bool may_replace, bool needs_path, draf
     return d->fd < 0 ? cli_fail_errno(c, "cannot create %s", name) : 0;
 }
 
+static int fail_folder_exists(const draft *d)
+{
+    return cli_fail(d->cli, -EEXIST, "%s exists; name a folder that does not", d->name);
+}
+
+int draft_open_folder(cli *c, const char *name, draft *d)
+{
+    *d = (draft){c, name, false, -1};
+    struct stat status;
+    if (lstat(name, &status) == 0)
+        return fail_folder_exists(d);
+    if (!target_resolve(d) || !folder_make(d) || mkdir(d->path, 0777) < 0)
+        return cli_fail_errno(c, "cannot create %s", name);
+    return 0;
+}
+
+/* Where the flag is unknown, as on NFS, only an empty folder can be replaced. */
+static int folder_publish(const draft *d)
+{
+    if (renameat2(AT_FDCWD, d->path, AT_FDCWD, d->target, RENAME_NOREPLACE) == 0 ||
+        (errno == EINVAL && rename(d->path, d->target) == 0))
+        return 0;
+    return errno == EEXIST ? fail_folder_exists(d)
+                           : cli_fail_errno(d->cli, "cannot create %s", d->name);
+}
+
 static bool nameless_link(const draft *d, const char *path)
 {
     char self[32];
@@ -91,6 +118,8 @@ static bool target_replace(draft *d)
 
 int draft_publish(draft *d)
 {
+    if (d->fd < 0)
+        return folder_publish(d);
     /* A network file system reports a failed write when a descriptor is closed. */
     if (close(dup(d->fd)) == 0 && target_create(d))
         return 0;
@@ -101,13 +130,18 @@ int draft_publish(draft *d)
     return cli_fail_errno(d->cli, "cannot write %s", d->name);
 }
 
+static int entry_remove(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
 void draft_close(draft *d)
 {
     if (!d->cli)
         return;
     cli_close(&d->fd);
-    if (*d->folder) {
-        unlink(d->path);
-        rmdir(d->folder);
-    }
+    if (*d->folder)
+        nftw(d->folder, entry_remove, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

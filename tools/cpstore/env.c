@@ -11,7 +11,7 @@ static int run(cli *c)
     if (c->json)
         return output_json(c, json_pack("{ss}", "bin", folder));
     fputs("export PATH=", stdout);
-    output_shell_word(folder);
+    output_shell_word(stdout, folder);
     puts(":\"$PATH\"");
     return 0;
 }

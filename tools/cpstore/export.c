@@ -1,197 +1,112 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Readers fetch spans of the volume side by side; the main thread writes them in order. */
-#include <pthread.h>
-#include <signal.h>
-#include <sys/param.h>
-#include <unistd.h>
+#include "export.h"
 
+#include <strings.h>
+
+#include "format.h"
 #include "output.h"
-#include "progress.h"
-#include "sink.h"
 
-#define SPAN_BYTES ((size_t)4 << 20)
-#define READERS_MIN 3 /* they also wait for the network */
-#define READERS_MAX 8
+/* The formats that take more of a checkpoint than one volume. */
+typedef struct whole_format {
+    const char *name;
+    int (*write)(export_job *job);
+} whole_format;
 
-/* Starts and ends with data, and may have holes between. */
-typedef struct span {
-    uint64_t offset;
-    size_t length;
-} span;
+static const whole_format whole_formats[] = {
+    {"qemu", export_qemu},
+    {"elf", export_elf},
+    {"flat", export_flat},
+};
 
-/* Reads every nth span, each once the one before has been taken. */
-typedef struct reader {
-    struct export_job *job;
-    pthread_t thread;
-    uint8_t *data;
-    bool is_full;
-    int result;
-    sbckpt_error error;
-} reader;
+int export_plan_check(export_job *job)
+{
+    const sbckpt_error *error = &job->plan.error;
+    return error->code ? cli_fail(job->cli, error->code, "%s", error->message) : 0;
+}
 
-typedef struct export_job {
-    cli *cli;
+static int report(const export_job *job, const sbckpt_snapshot *snapshot, const char *volume)
+{
+    if (!job->cli->json)
+        return 0;
+    return output_json(job->cli,
+                       json_pack("{ss ss? sI sI}", "id", sbckpt_snapshot_get_info(snapshot)->id,
+                                 "volume", volume, "size_bytes", (json_int_t)job->size_bytes,
+                                 "data_bytes", (json_int_t)job->data_bytes));
+}
+
+static int whole_export(export_job *job, sbckpt_snapshot *snapshot, const whole_format *format)
+{
+    cli *c = job->cli;
+    const sbckpt_info *info = sbckpt_snapshot_get_info(snapshot);
+    if (info->kind != SBCKPT_CHECKPOINT)
+        return cli_fail(c, -ENOEXEC, "%s has no RAM, and --format %s needs a checkpoint", info->id,
+                        format->name);
+    restore_plan_open(&job->plan, snapshot, c->rest_count, c->rest);
+    int result = export_plan_check(job);
+    if (result == 0)
+        result = format->write(job);
+    restore_plan_close(&job->plan);
+    return result != 0 ? result : report(job, snapshot, NULL);
+}
+
+static int volume_export(export_job *job, const sbckpt_snapshot *snapshot, const char *format)
+{
     const sbckpt_volume *volume;
-    span *spans;
-    size_t span_count, span_capacity;
-    uint64_t span_bytes, data_bytes;
-
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool stopping;
-    reader readers[READERS_MAX];
-    size_t reader_count, started_count;
-} export_job;
-
-static int span_add(export_job *job, span next)
-{
-    if (job->span_count == job->span_capacity) {
-        job->span_capacity = 2 * job->span_capacity + 64;
-        span *grown = reallocarray(job->spans, job->span_capacity, sizeof(*grown));
-        if (!grown)
-            return cli_fail(job->cli, -ENOMEM, "out of memory");
-        job->spans = grown;
-    }
-    job->spans[job->span_count++] = next;
-    return 0;
+    CLI_TRY(cli_volume_find(job->cli, snapshot, cli_text(job->cli, "volume"), &volume));
+    job->size_bytes = sbckpt_volume_size(volume);
+    CLI_TRY(transfer_to_path(job->cli, volume, job->path, format, &job->data_bytes));
+    return report(job, snapshot, sbckpt_volume_name(volume));
 }
 
-static int extent_note(void *opaque, uint64_t offset, uint64_t length_bytes)
+static int format_choose(cli *c, const whole_format **whole, const char **format)
 {
-    export_job *job = opaque;
-    job->data_bytes += length_bytes;
-    for (uint64_t end = offset + length_bytes; offset < end;) {
-        if (job->span_count == 0 || offset - job->spans[job->span_count - 1].offset >= SPAN_BYTES)
-            CLI_TRY(span_add(job, (span){offset, 0}));
-        span *last = &job->spans[job->span_count - 1];
-        offset = MIN(end, last->offset + SPAN_BYTES);
-        job->span_bytes += offset - last->offset - last->length;
-        last->length = offset - last->offset;
-    }
-    return cli_check_signal(job->cli);
-}
-
-/* Returns false if the export is stopping. */
-static bool reader_await(reader *r, bool is_full)
-{
-    export_job *job = r->job;
-    pthread_mutex_lock(&job->lock);
-    while (r->is_full != is_full && !job->stopping)
-        pthread_cond_wait(&job->changed, &job->lock);
-    bool goes_on = !job->stopping;
-    pthread_mutex_unlock(&job->lock);
-    return goes_on;
-}
-
-static void flag_set(export_job *job, bool *flag, bool value)
-{
-    pthread_mutex_lock(&job->lock);
-    *flag = value;
-    pthread_cond_broadcast(&job->changed);
-    pthread_mutex_unlock(&job->lock);
-}
-
-static void *reader_run(void *opaque)
-{
-    reader *r = opaque;
-    export_job *job = r->job;
-    for (size_t i = (size_t)(r - job->readers); i < job->span_count && reader_await(r, false);
-         i += job->reader_count) {
-        const span *s = &job->spans[i];
-        r->result = sbckpt_volume_read(job->volume, s->offset, r->data, s->length, &r->error);
-        flag_set(job, &r->is_full, true);
-    }
-    return NULL;
-}
-
-static int readers_start(export_job *job)
-{
-    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
-    job->reader_count = MIN((size_t)MAX(cpus, READERS_MIN), MIN(job->span_count, READERS_MAX));
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    for (; job->started_count < job->reader_count; job->started_count++) {
-        reader *r = &job->readers[job->started_count];
-        *r = (reader){job, .data = malloc(SPAN_BYTES)};
-        if (!r->data || pthread_create(&r->thread, NULL, reader_run, r) != 0)
-            break;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (job->started_count < job->reader_count)
-        return cli_fail(job->cli, -ENOMEM, "cannot start a thread to read with");
-    return 0;
-}
-
-static void export_free(export_job *job)
-{
-    flag_set(job, &job->stopping, true);
-    for (size_t i = 0; i < job->started_count; i++)
-        pthread_join(job->readers[i].thread, NULL);
-    for (size_t i = 0; i < job->reader_count; i++)
-        free(job->readers[i].data);
-    free(job->spans);
-}
-
-static int spans_copy(export_job *job, sink *out)
-{
-    AUTO_PROGRESS progress meter = {"exporting", job->span_bytes};
-    uint64_t done_bytes = 0;
-    for (size_t i = 0; i < job->span_count; i++) {
-        progress_update(&meter, done_bytes);
-        reader *r = &job->readers[i % job->reader_count];
-        reader_await(r, true);
-        CLI_TRY(cli_check_signal(job->cli));
-        if (r->result != 0) {
-            job->cli->error = r->error;
-            return r->result;
-        }
-        CLI_TRY(sink_write(out, job->spans[i].offset, r->data, job->spans[i].length));
-        done_bytes += job->spans[i].length;
-        flag_set(job, &r->is_full, false);
-    }
-    return sink_finish(out);
+    const char *name = cli_text(c, "format");
+    for (size_t i = 0; name && i < CLI_COUNT(whole_formats); i++)
+        if (strcasecmp(name, whole_formats[i].name) == 0)
+            *whole = &whole_formats[i];
+    if (c->rest_count > 0 && !(*whole && (*whole)->write == export_qemu))
+        return cli_fail_usage(c, "QEMU's arguments need --format qemu");
+    if (*whole && cli_flag(c, "volume"))
+        return cli_fail_usage(c, "--format %s is not of one volume, and takes no --volume", name);
+    int result = *whole ? 0 : format_option(c, format);
+    if (result != 0)
+        cli_error_add(c, "; a checkpoint can also be qemu, elf or flat");
+    return result;
 }
 
 static int run(cli *c)
 {
+    const whole_format *whole = NULL;
+    const char *format = NULL;
+    CLI_TRY(format_choose(c, &whole, &format));
     CLI_AUTO_SNAPSHOT sbckpt_snapshot *snapshot = NULL;
     CLI_TRY(cli_snapshot_open(c, c->arguments[0], &snapshot));
-    CLI_CLEANUP(export_free)
-    export_job job = {c, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    CLI_TRY(cli_volume_find(c, snapshot, cli_text(c, "volume"), &job.volume));
-    uint64_t size_bytes = sbckpt_volume_size(job.volume);
-
     cli_catch_signals();
-    CLI_CLEANUP(sink_close) sink out;
-    CLI_TRY(sink_open(c, c->arguments[1], size_bytes, &out));
-    CLI_TRY(sbckpt_volume_map(job.volume, 0, size_bytes, extent_note, &job, &c->error));
-    CLI_TRY(readers_start(&job));
-    CLI_TRY(spans_copy(&job, &out));
-    if (!c->json)
-        return 0;
-    return output_json(c,
-                       json_pack("{ss ss sI sI}", "id", sbckpt_snapshot_get_info(snapshot)->id,
-                                 "volume", sbckpt_volume_name(job.volume), "size_bytes",
-                                 (json_int_t)size_bytes, "data_bytes", (json_int_t)job.data_bytes));
+    export_job job = {c, c->arguments[1]};
+    return whole ? whole_export(&job, snapshot, whole) : volume_export(&job, snapshot, format);
 }
 
 const cli_command command_export = {
     .name = "export",
-    .arguments = "ID DEST",
+    .arguments = "ID DEST [-- QEMU-ARGS]",
     .arguments_min = 2,
     .arguments_max = 2,
-    .summary = "Write one volume of a snapshot out",
+    .passes_rest = true,
+    .summary = "Write a disk, the guest's memory or a whole checkpoint out",
     .description =
-        "DEST is a file, a block device, or - for standard output. Holes are kept, and a\n"
-        "file appears only once it is whole.",
+        "DEST is a file, a block device, rbd:POOL/IMAGE[@SNAP], or - for standard output.\n"
+        "Holes are kept, and DEST appears only once it is whole. --format flat and elf\n"
+        "write the guest's physical memory. --format qemu writes a folder, whose script\n"
+        "\"run\" resumes the checkpoint in an unpatched QEMU, with QEMU-ARGS as for restore.",
     .example = "cpstore export build@latest results.qcow2\n"
-               "cpstore export build@42 - --volume ram/pc.ram | strings",
+               "cpstore export build@42 - --volume ram/pc.ram | strings\n"
+               "cpstore export build@42 core --format elf\n"
+               "cpstore export build@42 guest --format qemu",
     .options =
         (const cli_option[]){
             {"volume", "VOLUME", "the volume to write (default: the only disk)"},
-            {"format", "FORMAT", "raw, qcow2, vmdk, vdi, vhd, vhdx... (default: by DEST, or raw)"},
-            {"force", NULL, "overwrite a file or a block device"},
+            {"format", "FORMAT", "raw, qcow2, vmdk...; flat, elf, qemu (default: by DEST, or raw)"},
+            {"force", NULL, "overwrite a file, a block device or an RBD image"},
             {0},
         },
     .run = run,

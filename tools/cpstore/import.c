@@ -16,6 +16,7 @@ typedef struct import_job {
     unsigned volume;
     bool has_origin;
     uint64_t size_bytes; /* of the volume, so far */
+    uint64_t position;   /* in a file: all before it is done */
     uint8_t *chunk;
     progress progress;
 } import_job;
@@ -88,26 +89,61 @@ static int chunk_write(import_job *job, uint64_t offset, size_t length)
     return sbckpt_commit_write(job->commit, job->volume, offset, job->chunk, length, &c->error);
 }
 
-static int file_copy(import_job *job)
+static int skip_until(import_job *job, uint64_t offset)
 {
-    for (uint64_t offset = 0; offset < job->size_bytes;) {
+    uint64_t start = job->position;
+    job->position = offset;
+    if (!job->has_origin || offset == start)
+        return 0;
+    return sbckpt_commit_zero(job->commit, job->volume, start, offset - start, &job->cli->error);
+}
+
+/* `limit` is the start of a page, or the end of the disk. */
+static int copy_until(import_job *job, uint64_t limit)
+{
+    while (job->position < limit) {
         uint64_t start, end;
-        CLI_TRY(source_find_data(&job->source, offset, &start, &end));
-        if (start < job->size_bytes)
-            start -= start % SBCKPT_PAGE_BYTES;
-        end = MIN(roundup(end, SBCKPT_PAGE_BYTES), job->size_bytes);
-        if (job->has_origin && start > offset)
-            CLI_TRY(sbckpt_commit_zero(job->commit, job->volume, offset, start - offset,
-                                       &job->cli->error));
-        for (offset = start; offset < end;) {
+        CLI_TRY(source_find_data(&job->source, job->position, &start, &end));
+        CLI_TRY(skip_until(job, start < limit ? start - start % SBCKPT_PAGE_BYTES : limit));
+        for (end = MIN(roundup(end, SBCKPT_PAGE_BYTES), limit); job->position < end;) {
             size_t got;
-            CLI_TRY(source_read(&job->source, offset, job->chunk, MIN(end - offset, CHUNK_BYTES),
-                                &got));
-            CLI_TRY(chunk_write(job, offset, got));
-            offset += got;
+            CLI_TRY(source_read(&job->source, job->position, job->chunk,
+                                MIN(end - job->position, CHUNK_BYTES), &got));
+            CLI_TRY(chunk_write(job, job->position, got));
+            job->position += got;
         }
     }
     return 0;
+}
+
+static int disk_read(void *opaque, uint64_t offset, void *buffer, size_t length)
+{
+    import_job *job = opaque;
+    size_t got;
+    return source_read(&job->source, offset, buffer, length, &got);
+}
+
+static int free_run_skip(void *opaque, uint64_t offset, uint64_t length)
+{
+    CLI_TRY(copy_until(opaque, offset));
+    return skip_until(opaque, offset + length);
+}
+
+static void doubt_warn(void *opaque, const char *message)
+{
+    import_job *job = opaque;
+    progress_end(&job->progress);
+    cli_say("warning: %s: %s", job->source.name, message);
+}
+
+static int file_copy(import_job *job)
+{
+    sbckpt_free_options search =
+        SBCKPT_INIT(sbckpt_free_options, .size_bytes = job->size_bytes, .read = disk_read,
+                    .on_free = free_run_skip, .on_doubt = doubt_warn, .opaque = job);
+    if (cli_flag(job->cli, "skip-free"))
+        CLI_TRY(sbckpt_free_blocks_find(&search, &job->cli->error));
+    return copy_until(job, job->size_bytes);
 }
 
 static int stream_copy(import_job *job)
@@ -142,7 +178,7 @@ static int run(cli *c)
 {
     CLI_TRY(sbckpt_series_name_check(c->arguments[1], &c->error));
     CLI_CLEANUP(import_free) import_job job = {c, .chunk = malloc(CHUNK_BYTES)};
-    CLI_TRY(source_open(c, c->arguments[0], &job.source));
+    CLI_TRY(source_open(c, c->arguments[0], cli_flag(c, "skip-free"), &job.source));
     if (!job.chunk)
         return cli_fail(c, -ENOMEM, "out of memory");
     job.progress = (progress){"importing", job.source.size_bytes};
@@ -170,14 +206,18 @@ const cli_command command_import = {
     .arguments_max = 2,
     .summary = "Store a disk image as the next snapshot of a series",
     .description =
-        "SOURCE is a file, a block device, or - for standard input. Holes and zeros take\n"
-        "no space, and in a series that exists only the difference does. Prints the id.",
-    .example = "cpstore import debian.qcow2 debian\nxzcat disk.raw.xz | cpstore import - debian",
+        "SOURCE is a file, a block device, rbd:POOL/IMAGE[@SNAP], or - for standard input.\n"
+        "Holes and zeros take no space, and in a series that exists only the difference\n"
+        "does. Prints the id.",
+    .example = "cpstore import debian.qcow2 debian\n"
+               "xzcat disk.raw.xz | cpstore import - debian\n"
+               "cpstore import rbd:vms/web@monday web --skip-free",
     .options =
         (const cli_option[]){
             {"volume", "VOLUME", "the disk to add or replace (default: the only one, or disk0)"},
             {"format", "FORMAT", "raw, qcow2, vmdk, vdi, vhd, vhdx... (default: detect it)"},
             {"follow-backing", NULL, "also read the files that the image names"},
+            {"skip-free", NULL, "leave out the blocks that a clean ext2, ext3 or ext4 marks free"},
             {"codec", "CODEC", "lz4, or the smaller and slower zstd (default: lz4)"},
             {0},
         },

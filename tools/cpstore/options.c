@@ -134,6 +134,14 @@ static int arguments_check(cli *c)
     return 0;
 }
 
+/* After "--", words first make up the arguments that are missing. No id starts with a dash. */
+static bool is_rest(const cli *c, const char *word)
+{
+    return c->command && c->command->passes_rest &&
+           (c->rest_count > 0 || c->argument_count >= c->command->arguments_min ||
+            (c->argument_count == 0 && is_option(word)));
+}
+
 int cli_parse(cli *c, int argc, char **argv)
 {
     /* A copy of the words, of which the arguments are then moved to the front. */
@@ -147,7 +155,7 @@ int cli_parse(cli *c, int argc, char **argv)
 
     bool options_ended = false;
     for (char **at = words; *at; at++) {
-        if (options_ended && c->command && c->command->passes_rest)
+        if (options_ended && is_rest(c, *at))
             c->rest_count++;
         else if (options_ended || !is_option(*at))
             c->arguments[c->argument_count++] = *at;

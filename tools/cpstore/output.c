@@ -59,21 +59,21 @@ const char *kind_name(sbckpt_kind kind)
     return "unknown";
 }
 
-void output_shell_word(const char *word)
+void output_shell_word(FILE *out, const char *word)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                 "0123456789+,-./:=@_";
     if (*word && word[strspn(word, plain)] == '\0') {
-        fputs(word, stdout);
+        fputs(word, out);
         return;
     }
-    putchar('\'');
+    putc('\'', out);
     for (; *word; word++) {
         if (*word == '\'')
-            fputs("'\\'", stdout);
-        putchar(*word);
+            fputs("'\\'", out);
+        putc(*word, out);
     }
-    putchar('\'');
+    putc('\'', out);
 }
 
 int output_check(cli *c)

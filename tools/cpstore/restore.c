@@ -96,12 +96,7 @@ static void plan_draw(const cli *c, const request *r, restore_plan *plan)
     plan->dry_run = cli_flag(c, "dry-run");
     plan->store_options = restore_text(plan, "%s%s", restore_member(plan, "store", c->location),
                                        restore_member(plan, "user", c->store_options.user));
-    restore_add_board(plan);
-    restore_add_cpu(plan);
-    restore_add_memory(plan);
-    restore_add_drives(plan);
-    restore_add_devices(plan);
-    restore_add_boot_files(plan);
+    restore_add_machine(plan);
     restore_add(plan, "-incoming", "sbckpt:%s%s%s", restore_group_incoming(plan, &r->group),
                 plan->store_options, restore_member(plan, "load", r->load));
     if (r->series)
@@ -129,7 +124,7 @@ static int print_command(cli *c, json_t *command)
     if (c->json)
         return output_json(c, json_incref(command));
     for (size_t i = 0; i < json_array_size(command); i++) {
-        output_shell_word(json_string_value(json_array_get(command, i)));
+        output_shell_word(stdout, json_string_value(json_array_get(command, i)));
         putchar(i + 1 < json_array_size(command) ? ' ' : '\n');
     }
     return 0;

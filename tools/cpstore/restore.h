@@ -116,8 +116,9 @@ const char *restore_option_without(restore_plan *plan, const char *value, const 
 /* Whether some such option sets `key` to `value`, or to anything if that is NULL. */
 bool restore_user_sets(restore_plan *plan, const char *option, const char *key, const char *value);
 
-/* The parts of the command. */
+/* The parts of the command. The first adds all the others. */
 
+void restore_add_machine(restore_plan *plan);
 void restore_add_board(restore_plan *plan);
 void restore_add_cpu(restore_plan *plan);
 void restore_add_memory(restore_plan *plan);

@@ -111,3 +111,13 @@ void restore_add_board(restore_plan *plan)
     for (size_t i = 0; i < json_array_size(globals); i++)
         add_global(plan, json_array_get(globals, i));
 }
+
+void restore_add_machine(restore_plan *plan)
+{
+    restore_add_board(plan);
+    restore_add_cpu(plan);
+    restore_add_memory(plan);
+    restore_add_drives(plan);
+    restore_add_devices(plan);
+    restore_add_boot_files(plan);
+}

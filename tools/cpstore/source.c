@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Opening a source, and finding the disk in it. */
 #include "source.h"
 
 #include <fcntl.h>
@@ -6,59 +7,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define STATUS_QUERY_BYTES (UINT64_C(1) << 30)
+#include "progress.h"
+#include "rbd.h"
+#include "sink.h"
+
 #define PIPE_BYTES (1 << 20)
-
-static int fail_read(const source *s)
-{
-    if (s->nbd)
-        return cli_fail(s->cli, -EIO, "cannot read %s: %s", s->name, nbd_get_error());
-    return cli_fail_errno(s->cli, "cannot read %s", s->name);
-}
-
-static int compression_refuse(const source *s, const uint8_t *head, size_t length)
-{
-    const char *program = container_detect_compression(head, length);
-    if (!program)
-        return 0;
-    return cli_fail(s->cli, -EIO,
-                    "%s is compressed; unpack it with %s first (--format raw stores it as it is)",
-                    s->name, program);
-}
-
-static int fail_piped_container(const source *s, const char *format)
-{
-    return cli_fail(s->cli, -EIO,
-                    "%s is a %s image, which can only be imported from a file that is named "
-                    "(--format raw stores it as it is)",
-                    s->name, format);
-}
-
-static int format_detect(source *s, const char **format)
-{
-    uint8_t head[CONTAINER_PROBE_BYTES], tail[CONTAINER_PROBE_BYTES];
-    size_t length = MIN(sizeof(head), s->size_bytes), got;
-    CLI_TRY(source_read(s, 0, head, length, &got));
-    CLI_TRY(compression_refuse(s, head, length));
-    *format = container_detect(head, length);
-    if (!*format && length == sizeof(tail)) {
-        CLI_TRY(source_read(s, s->size_bytes - length, tail, length, &got));
-        *format = container_detect_trailer(tail);
-    }
-    return 0;
-}
+#define SPOOL_CHUNK_BYTES ((size_t)1 << 20)
 
 static int file_open(source *s, const char *path, bool is_stdin)
 {
     s->fd = is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
-    if (s->fd < 0 || fstat(s->fd, &status) < 0) {
-        int result = cli_fail_errno(s->cli, "cannot open %s", s->name);
-        if (strncmp(path, "rbd:", 4) == 0)
-            cli_error_add(s->cli, "; for an RBD image: rbd export %s - | cpstore import - SERIES",
-                          path + 4);
-        return result;
-    }
+    if (s->fd < 0 || fstat(s->fd, &status) < 0)
+        return cli_fail_errno(s->cli, "cannot open %s", s->name);
     if (S_ISDIR(status.st_mode))
         return cli_fail(s->cli, -EIO, "%s is a folder, and not a disk image", s->name);
     if (isatty(s->fd))
@@ -72,109 +33,106 @@ static int file_open(source *s, const char *path, bool is_stdin)
     off_t size = lseek(s->fd, 0, SEEK_END);
     s->size_bytes = (uint64_t)size;
     posix_fadvise(s->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-    return size < 0 ? fail_read(s) : 0;
+    return size < 0 ? cli_fail_errno(s->cli, "cannot read %s", s->name) : 0;
 }
 
-int source_open(cli *c, const char *path, source *s)
+static int head_detect(source *s, const char **format)
+{
+    size_t got, length = s->is_stream ? sizeof(s->head) : MIN(sizeof(s->head), s->size_bytes);
+    CLI_TRY(source_read(s, 0, s->head, length, &got));
+    s->head_length = got;
+    return format_of_head(s->cli, s->name, s->head, got, format);
+}
+
+static int tail_detect(source *s, const char **format)
+{
+    size_t got;
+    if (s->size_bytes < sizeof(s->tail))
+        return 0;
+    CLI_TRY(source_read(s, s->size_bytes - sizeof(s->tail), s->tail, sizeof(s->tail), &got));
+    return format_of_tail(s->cli, s->name, s->tail, format);
+}
+
+/* Such as an error page that was downloaded in an image's place, or a VHD that lost its footer. */
+static int name_check(const source *s)
+{
+    const char *promised = s->rbd ? NULL : format_of_name(s->name);
+    if (!promised || s->size_bytes == 0 || strstr(s->name, "-flat.vmdk"))
+        return 0;
+    return cli_fail(s->cli, -EIO,
+                    "%s is named like a %s image, but is truncated or of an unknown format "
+                    "(--format raw stores it as it is)",
+                    s->name, promised);
+}
+
+static int spool_fill(source *s, sink *spool)
+{
+    static uint8_t chunk[SPOOL_CHUNK_BYTES];
+    AUTO_PROGRESS progress meter = {"receiving", s->size_bytes};
+    size_t got;
+    do {
+        uint64_t offset = spool->size_bytes;
+        size_t length = s->is_stream ? sizeof(chunk) : MIN(sizeof(chunk), s->size_bytes - offset);
+        progress_update(&meter, offset);
+        CLI_TRY(source_read(s, offset, chunk, length, &got));
+        CLI_TRY(sink_write(spool, offset, chunk, got));
+        spool->size_bytes += got;
+    } while (got == sizeof(chunk));
+    CLI_TRY(sink_finish(spool));
+    return sink_spool_sync(s->cli, spool->fd);
+}
+
+/* Replaces the source with a copy in a file that has no name. */
+static int spool_take(source *s)
+{
+    CLI_CLEANUP(sink_close) sink spool;
+    CLI_TRY(sink_open_spool(s->cli, &spool));
+    CLI_TRY(spool_fill(s, &spool));
+    source_close(s);
+    *s = (source){s->cli, s->name, spool.fd, .size_bytes = spool.size_bytes};
+    spool.fd = -1;
+    return 0;
+}
+
+/* `path` is NULL for a file that has none. */
+static int container_enter(source *s, const char *path, const char *format)
+{
+    char absolute[PATH_MAX];
+    if (!path || !realpath(path, absolute))
+        container_path_of(s->fd, absolute);
+    CLI_TRY(container_open(s->cli, &(container){s->name, absolute, format},
+                           cli_flag(s->cli, "follow-backing"), &s->nbd));
+    int64_t size = nbd_get_size(s->nbd);
+    s->size_bytes = (uint64_t)size;
+    return size < 0 ? cli_fail(s->cli, -EIO, "cannot read %s: %s", s->name, nbd_get_error()) : 0;
+}
+
+int source_open(cli *c, const char *path, bool needs_seeking, source *s)
 {
     bool is_stdin = strcmp(path, "-") == 0;
     *s = (source){c, is_stdin ? "standard input" : path, -1};
     const char *format;
-    CLI_TRY(container_format_option(c, &format));
-    CLI_TRY(file_open(s, path, is_stdin));
-    s->is_trusted = format && strcmp(format, "raw") == 0;
+    CLI_TRY(format_option(c, &format));
+    CLI_TRY(rbd_is_name(path) ? rbd_source_open(c, path, &s->rbd, &s->size_bytes)
+                              : file_open(s, path, is_stdin));
+    bool has_path = !is_stdin && !s->is_stream && !s->rbd;
+    if (!format)
+        CLI_TRY(head_detect(s, &format));
+    if (s->is_stream && needs_seeking)
+        CLI_TRY(spool_take(s));
     if (!format && !s->is_stream)
-        CLI_TRY(format_detect(s, &format));
-    if (!format || s->is_trusted)
-        return 0;
-    if (is_stdin || s->is_stream)
-        return fail_piped_container(s, format);
-    CLI_TRY(container_open(c, path, format, cli_flag(c, "follow-backing"), &s->nbd));
-    int64_t size = nbd_get_size(s->nbd);
-    s->size_bytes = (uint64_t)size;
-    return size < 0 ? fail_read(s) : 0;
+        CLI_TRY(tail_detect(s, &format));
+    s->is_guessed = !format;
+    if (!format || strcmp(format, "raw") == 0)
+        return format ? 0 : name_check(s);
+    if (s->is_stream || s->rbd)
+        CLI_TRY(spool_take(s));
+    return container_enter(s, has_path ? path : NULL, format);
 }
 
 void source_close(source *s)
 {
-    if (s->nbd) {
-        nbd_shutdown(s->nbd, 0);
-        nbd_close(s->nbd);
-    }
+    container_close(&s->nbd);
+    rbd_source_close(s->rbd);
     cli_close(&s->fd);
-}
-
-typedef struct extent {
-    uint32_t length;
-    bool is_zero;
-} extent;
-
-/* NOLINTNEXTLINE(readability-non-const-parameter): the type is libnbd's */
-static int extent_note(void *opaque, const char *context, uint64_t offset, uint32_t *entries,
-                       size_t count, int *error) /* NOLINT(readability-non-const-parameter) */
-{
-    (void)context, (void)offset, (void)error;
-    if (count >= 2)
-        *(extent *)opaque = (extent){entries[0], (entries[1] & LIBNBD_STATE_ZERO) != 0};
-    return 0;
-}
-
-static int container_find_data(const source *s, uint64_t offset, uint64_t *start, uint64_t *end)
-{
-    for (*start = offset; *start < s->size_bytes; *start = *end) {
-        uint64_t length = MIN(s->size_bytes - *start, STATUS_QUERY_BYTES);
-        extent first = {(uint32_t)length, false};
-        if (nbd_block_status(s->nbd, length, *start, (nbd_extent_callback){extent_note, &first},
-                             LIBNBD_CMD_FLAG_REQ_ONE) < 0)
-            return fail_read(s);
-        *end = *start + (first.length ? MIN(first.length, length) : length);
-        if (!first.is_zero)
-            return 0;
-    }
-    *end = *start;
-    return 0;
-}
-
-static int fail_shrunk(const source *s)
-{
-    return cli_fail(s->cli, -EIO, "%s shrank while it was being read", s->name);
-}
-
-int source_find_data(source *s, uint64_t offset, uint64_t *start, uint64_t *end)
-{
-    if (s->nbd)
-        return container_find_data(s, offset, start, end);
-    off_t data = lseek(s->fd, (off_t)offset, SEEK_DATA);
-    if (data < 0 && errno == ENXIO) {
-        *start = *end = s->size_bytes;
-        return lseek(s->fd, 0, SEEK_END) < (off_t)s->size_bytes ? fail_shrunk(s) : 0;
-    }
-    /* Where holes cannot be told, all is data. */
-    off_t hole = data < 0 ? -1 : lseek(s->fd, data, SEEK_HOLE);
-    *start = data < 0 ? offset : MIN((uint64_t)data, s->size_bytes);
-    *end = hole <= data ? s->size_bytes : MIN((uint64_t)hole, s->size_bytes);
-    return 0;
-}
-
-static int stream_head_check(const source *s, const uint8_t *head, size_t length)
-{
-    const char *format = container_detect(head, length);
-    return format ? fail_piped_container(s, format) : compression_refuse(s, head, length);
-}
-
-int source_read(source *s, uint64_t offset, uint8_t *data, size_t length, size_t *got)
-{
-    *got = s->nbd ? length : 0;
-    if (s->nbd)
-        return nbd_pread(s->nbd, data, length, offset, 0) < 0 ? fail_read(s) : 0;
-    for (ssize_t step = -1; *got < length && step != 0; *got += step > 0 ? (size_t)step : 0) {
-        CLI_TRY(cli_check_signal(s->cli));
-        step = s->is_stream ? read(s->fd, data + *got, length - *got)
-                            : pread(s->fd, data + *got, length - *got, (off_t)(offset + *got));
-        if (step < 0 && errno != EINTR)
-            return fail_read(s);
-    }
-    if (!s->is_stream)
-        return *got < length ? fail_shrunk(s) : 0;
-    return offset == 0 && !s->is_trusted ? stream_head_check(s, data, *got) : 0;
 }

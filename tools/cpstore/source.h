@@ -1,23 +1,35 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* What `import` reads: a file, a block device, a stream, or the disk inside a container. */
+/* What `import` reads: a file, a block device, a stream, an RBD image, or the disk in a container.
+ */
 #ifndef CPSTORE_SOURCE_H
 #define CPSTORE_SOURCE_H
 
 #include "container.h"
+#include "format.h"
 
 typedef struct source {
     cli *cli;
     const char *name; /* for messages */
     int fd;
     struct nbd_handle *nbd; /* of a container */
-    bool is_stream;         /* is read once, in order, and its size is unknown */
-    bool is_trusted;        /* to be raw, whatever it looks like */
+    struct rbd_source *rbd;
+    bool is_stream; /* is read once, in order, and its size is unknown */
     uint64_t size_bytes;
+
+    /* Of a stream: what was read ahead to tell its format, and the last that it gave. */
+    uint8_t head[FORMAT_HEAD_BYTES], tail[FORMAT_TAIL_BYTES];
+    size_t head_length;
+    bool is_guessed; /* to be raw, which its end may yet belie */
 } source;
 
-/* Follows --format and --follow-backing. Close the source whatever this returns. */
-int source_open(cli *c, const char *path, source *s);
+/*
+ * Follows --format and --follow-backing. If `needs_seeking`, the result is no stream.
+ * Close the source whatever this returns.
+ */
+int source_open(cli *c, const char *path, bool needs_seeking, source *s);
 void source_close(source *s);
+
+/* source_read.c */
 
 /*
  * Not for streams. Finds the first range from `offset` on that may hold data:

@@ -126,6 +126,10 @@ class Node:
         """Starts QEMU with no guest, and returns at once. `via` is a command that runs it."""
         return self._start_vm([*via, "qemu-system-x86_64", *arguments], env)
 
+    def qemu_program(self, program: Path, *arguments: Arg, env: dict[str, str] | None = None) -> VM:
+        """The same with another QEMU, or a script that runs one."""
+        return self._start_vm([program, *arguments], env)
+
     def guest_arguments(self, command: str | None = None) -> list[str]:
         """Boots the test guest into its shell, or to run `command` and power off.
 

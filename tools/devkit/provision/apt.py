@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from devkit.process import Arg, DevkitError, run, say
 from devkit.provision import host
+from devkit.provision.files import locked, scratch
 
 _PACKAGE_LIST = Path(__file__).with_name("packages.txt")
 _TESTS_MARK = "# --no-tests stops here."
@@ -117,3 +118,22 @@ class PrivateIndex:
         """The values of one field in the records that `apt-cache COMMAND PACKAGE` prints."""
         lines = run("apt-cache", *self._options, command, package).splitlines()
         return [line.partition(": ")[2] for line in lines if line.startswith(f"{name}: ")]
+
+
+def unpack(release: str, packages: Sequence[str], root: Path) -> None:
+    """Unless it exists, makes `root` hold the files of packages and of all that they need."""
+    with locked(root.with_suffix(".lock")):
+        if root.exists():
+            return
+        say(f"downloading {' '.join(packages)} of Debian {release}")
+        mirrors = [each for each in debian_archives() if each.label == "Debian"]
+        if not mirrors:
+            raise DevkitError("APT knows no mirror of Debian's main archive")
+        with scratch(root.parent) as folder:
+            index = PrivateIndex(folder, "deb", [mirrors[0]._replace(codename=release)])
+            (nothing := folder / "status").touch()
+            options = (f"-oDir::State::status={nothing}", "-oDebug::NoLocking=1", "--download-only")
+            index.get("install", "-qy", "--no-install-recommends", *options, *packages)
+            for package in sorted(folder.glob("cache/archives/*.deb")):
+                run("dpkg-deb", "--extract", package, folder / "root")
+            (folder / "root").rename(root)

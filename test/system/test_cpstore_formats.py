@@ -1,0 +1,181 @@
+# SPDX-License-Identifier: LGPL-2.1-or-later
+"""import and export beyond plain files: pipes, block devices, backing chains and bad images."""
+
+import os
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from devkit.process import run
+from images import MIB, assert_holds, leftovers, patch, read_at, shell, write_sparse
+
+AS_ROOT = [] if os.geteuid() == 0 else ["sudo"]
+SECRET = "--object secret,id=key,data=sesame"
+
+
+@pytest.fixture
+def disk(node, dir_store):
+    return write_sparse(node.folder / "disk.raw", 8 * MIB, (100, 5000), (3 * MIB, 2 * MIB + 1))
+
+
+def convert(node, kind, name, options=""):
+    shell(node, f"qemu-img convert -f raw -O {kind} {options} disk.raw {name}")
+    return node.folder / name
+
+
+def assert_refused(node, command, *causes):
+    line = shell(node, command, status=1).stderr.splitlines()[-1]
+    assert all(cause in line for cause in causes), f"{command}: {line}"
+    assert node.cpstore_json("ls") == []
+
+
+@pytest.mark.parametrize("kind", ["qcow2", "vmdk"])
+def test_a_container_goes_through_pipes(node, disk, kind):
+    convert(node, kind, "in")
+    for command in ("cat in | cpstore import - s", "cpstore import - s < in"):
+        assert_holds(node, shell(node, command).stdout.strip(), disk.read_bytes())
+    shell(node, f"cpstore export s@1 - --format {kind} | cat > piped")
+    node.run("qemu-img", "compare", "-f", "raw", "-F", kind, disk, "piped")
+    assert list((node.folder / "spill").iterdir()) == []
+
+
+def test_a_piped_vhd_that_shows_only_at_its_end_is_not_taken_for_a_disk(node, disk):
+    convert(node, "vpc", "in", "-o force_size=on,subformat=fixed")
+    assert_refused(node, "cat in | cpstore import - s", "--format vpc")
+    shell(node, "cat in | cpstore import - s --format vpc")
+    assert_holds(node, "s@1", disk.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("qcow2", ""),
+        ("qcow2", "-c"),
+        ("qcow2", "-c -o compression_type=zstd,extended_l2=on"),
+        ("qcow", ""),
+        ("qed", ""),
+        ("vmdk", ""),
+        ("vmdk", "-o subformat=streamOptimized"),
+        ("vdi", ""),
+        ("vhdx", "-o block_size=1M"),
+        ("vpc", "-o force_size=on"),
+        ("vpc", "-o force_size=on,subformat=fixed"),
+        ("parallels", ""),
+    ],
+)
+def test_a_truncated_image_is_refused(node, dir_store, kind, options):
+    """Its data compresses, and goes on to its last byte."""
+    (node.folder / "disk.raw").write_bytes(os.urandom(MIB // 2).hex().encode())
+    image = convert(node, kind, f"in.{kind}", options)
+    node.cpstore("import", image, "whole")
+    assert_holds(node, "whole@1", (node.folder / "disk.raw").read_bytes())
+    node.cpstore("rm", "whole")
+    end = len(image.read_bytes().rstrip(b"\0"))
+    for size in (end - 1000, end * 3 // 4, 100):
+        os.truncate(image, size)
+        assert_refused(node, f"cpstore import in.{kind} s", "truncated")
+
+
+def test_an_encrypted_or_unknown_image_is_refused_by_name(node, disk):
+    shell(
+        node,
+        f"""qemu-img create {SECRET} -f qcow2 -o encrypt.format=aes,encrypt.key-secret=key aes 1M
+        qemu-img create -u -f qcow2 -b aes -F qcow2 over-aes 1M
+        tar -cf box.ova disk.raw
+        echo '<html>404</html>' > download.qcow2""",
+    )
+    patch(convert(node, "qcow2", "newer"), 7, b"\x09")
+    patch(convert(node, "raw", "luks"), 0, b"LUKS\xba\xbe\0\2")
+    patch(convert(node, "raw", "dmg"), 8 * MIB - 512, b"koly\0\0\0\4")
+    for command, cause in [
+        ("cpstore import aes s", "aes is encrypted"),
+        ("cpstore import over-aes s --follow-backing", "/aes is encrypted"),
+        ("cpstore import luks s", "encrypted with LUKS"),
+        ("cpstore import - s < <(cat luks 2>/dev/null)", "encrypted with LUKS"),
+        ("cpstore import newer s", "version 9"),
+        ("cpstore import box.ova s", "OVA archive"),
+        ("cpstore import download.qcow2 s", "unknown format"),
+        ("cpstore import dmg s", "DMG image"),
+        ("cat dmg | cpstore import - s", "DMG image"),
+    ]:
+        assert_refused(node, command, cause)
+    assert "none of" in node.run("cpstore", "import", disk, "s", "--format", "x", status=2).stderr
+    node.cpstore("import", "luks", "s", "--format", "raw")
+    assert_holds(node, "s@1", (node.folder / "luks").read_bytes())
+
+
+def test_a_chain_is_followed_on_request_and_checked_to_its_end(node, disk):
+    (node.folder / "images").mkdir()
+    bottom = convert(node, "qcow2", "images/bottom")
+    shell(
+        node,
+        """cd images
+        qemu-img create -f vmdk -o subformat=twoGbMaxExtentFlat flat 3G
+        sed -i 1d flat
+        qemu-img create -f qcow2 -b bottom -F qcow2 middle
+        qemu-io -c 'write -P 7 0 1M' -c 'write -z 3M 64k' middle
+        qemu-img create -f qcow2 -b middle -F qcow2 top
+        qemu-img create -u -f qcow2 -b ring -F qcow2 ./ring.new 1M && mv ring.new ring""",
+    )
+    assert_refused(node, "cpstore import images/top s", "middle", "--follow-backing")
+    assert_refused(node, "cpstore import images/flat s", "flat-f001", "--follow-backing")
+    assert_refused(node, "cpstore import images/ring s --follow-backing", "no end")
+    os.truncate(node.folder / "images/flat-f002", MIB)
+    assert_refused(node, "cpstore import images/flat s --follow-backing", "f002 is truncated")
+
+    node.cpstore("import", "images/top", "s", "--follow-backing")
+    node.run("qemu-img", "compare", "images/top", "sbckpt:s@1")
+    node.cpstore("rm", "s")
+    os.truncate(bottom, 2 * MIB)
+    assert_refused(node, "cpstore import images/top s --follow-backing", "bottom is truncated")
+    bottom.unlink()
+    assert_refused(node, "cpstore import images/top s --follow-backing", "bottom", "No such file")
+
+
+@contextmanager
+def loop_device(file):
+    device = run(*AS_ROOT, "/sbin/losetup", "--find", "--show", file).strip()
+    owner = os.stat(device).st_uid
+    try:
+        run(*AS_ROOT, "chown", str(os.geteuid()), device)
+        yield device
+    finally:
+        run(*AS_ROOT, "chown", str(owner), device)
+        run(*AS_ROOT, "/sbin/losetup", "--detach", device)
+
+
+def test_a_block_device_is_read_and_written_in_place(node, disk):
+    backing = write_sparse(node.folder / "backing", 9 * MIB, (0, 9 * MIB))
+    before = backing.read_bytes()
+    node.cpstore("import", disk, "s")
+    node.cpstore("import", write_sparse(node.folder / "large", 10 * MIB), "large")
+    with loop_device(backing) as device:
+        assert "--force" in shell(node, f"cpstore export s@1 {device}", status=1).stderr
+        assert "too small" in shell(node, f"cpstore export large@1 {device} --force", 1).stderr
+        assert_holds(node, node.cpstore("import", device, "t"), before)
+
+        node.cpstore("export", "s@1", device, "--force")
+        expected = disk.read_bytes() + before[8 * MIB :]
+        assert_holds(node, node.cpstore("import", device, "t"), expected)
+
+        node.cpstore("export", "s@1", device, "--force", "--format", "qcow2")
+        assert read_at(backing, 0, 3) == b"QFI"
+        assert_holds(node, node.cpstore("import", device, "t"), disk.read_bytes())
+
+
+@pytest.mark.parametrize("name", ["out.raw", "out.qcow2"])
+def test_an_export_that_is_cut_short_leaves_the_old_file(node, disk, name):
+    """A limit on the size of files sends a signal, or fails a write, in the middle."""
+    node.cpstore("import", disk, "s")
+    (node.folder / name).write_text("precious")
+    result = shell(node, f"ulimit -f 1024 -c 0; exec cpstore export s@1 {name} --force", None)
+    assert result.status in (1, -signal.SIGXFSZ)
+    assert (node.folder / name).read_text() == "precious"
+    assert leftovers(node) == [name]
+
+
+def test_progress_shows_on_a_terminal_only(node, dir_store):
+    slow = "(for i in 1 2; do yes | head -c 2M; sleep 0.3; done) | cpstore import - s"
+    assert node.run("sh", "-c", slow).stderr == ""
+    assert "importing " in node.run("script", "-qec", slow, "/dev/null").stdout

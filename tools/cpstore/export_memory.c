@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The guest's physical memory, as a flat file or as an ELF core like that of dump-guest-memory. */
+#include <elf.h>
+#include <sys/param.h>
+
+#include "export.h"
+
+int export_flat(export_job *job)
+{
+    physical_layout layout;
+    CLI_TRY(export_layout_draw(job, &layout));
+    const physical_range *last = &layout.ranges[layout.count - 1];
+    job->size_bytes = last->address + last->contents.length;
+
+    CLI_CLEANUP(sink_close) sink out;
+    CLI_TRY(sink_open(job->cli, job->path, "raw", job->size_bytes, &out));
+    for (const physical_range *range = layout.ranges; range <= last; range++)
+        CLI_TRY(transfer_to_sink(range->contents, &out, range->address, &job->data_bytes));
+    return sink_finish(&out);
+}
+
+/* The notes follow this, and each range starts on a page after them. */
+typedef struct core_head {
+    Elf64_Ehdr file;
+    Elf64_Phdr notes;
+    Elf64_Phdr loads[EXPORT_RANGES_MAX];
+} core_head;
+
+/* Returns the size of the file. */
+static uint64_t head_fill(core_head *head, const physical_layout *layout, size_t notes_bytes)
+{
+    head->file = (Elf64_Ehdr){
+        .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+        .e_type = ET_CORE,
+        .e_machine = EM_X86_64,
+        .e_version = EV_CURRENT,
+        .e_phoff = offsetof(core_head, notes),
+        .e_ehsize = sizeof(Elf64_Ehdr),
+        .e_phentsize = sizeof(Elf64_Phdr),
+        .e_phnum = 1 + layout->count,
+    };
+    uint64_t end = offsetof(core_head, loads) + layout->count * sizeof(Elf64_Phdr);
+    head->notes =
+        (Elf64_Phdr){PT_NOTE, .p_offset = end, .p_filesz = notes_bytes, .p_memsz = notes_bytes};
+    end += notes_bytes;
+    for (size_t i = 0; i < layout->count; i++) {
+        const physical_range *range = &layout->ranges[i];
+        head->loads[i] = (Elf64_Phdr){
+            .p_type = PT_LOAD,
+            .p_flags = PF_R | PF_W | PF_X,
+            .p_offset = roundup(end, SBCKPT_PAGE_BYTES),
+            .p_vaddr = range->address,
+            .p_paddr = range->address,
+            .p_filesz = range->contents.length,
+            .p_memsz = range->contents.length,
+        };
+        end = head->loads[i].p_offset + range->contents.length;
+    }
+    return end;
+}
+
+static int notes_make(export_job *job, char **notes, size_t *length)
+{
+    FILE *out = open_memstream(notes, length);
+    int result = out ? export_notes(job, out) : 0;
+    return out && fclose(out) == 0 ? result : cli_fail(job->cli, -ENOMEM, "out of memory");
+}
+
+int export_elf(export_job *job)
+{
+    physical_layout layout;
+    RESTORE_AUTO_FREE char *notes = NULL;
+    size_t notes_bytes = 0;
+    CLI_TRY(export_layout_draw(job, &layout));
+    CLI_TRY(notes_make(job, &notes, &notes_bytes));
+    core_head head;
+    job->size_bytes = head_fill(&head, &layout, notes_bytes);
+
+    CLI_CLEANUP(sink_close) sink out;
+    CLI_TRY(sink_open(job->cli, job->path, "raw", job->size_bytes, &out));
+    CLI_TRY(sink_write(&out, 0, (const uint8_t *)&head, head.notes.p_offset));
+    CLI_TRY(sink_write(&out, head.notes.p_offset, (const uint8_t *)notes, notes_bytes));
+    for (size_t i = 0; i < layout.count; i++)
+        CLI_TRY(transfer_to_sink(layout.ranges[i].contents, &out, head.loads[i].p_offset,
+                                 &job->data_bytes));
+    return sink_finish(&out);
+}

@@ -1,0 +1,205 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * A checkpoint as a folder for an unpatched QEMU. The command is that of "cpstore restore", drawn
+ * up as if the user had given each disk and flash as a file.
+ */
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "export.h"
+#include "output.h"
+#include "rbd.h"
+
+#define STREAM_FILE "migration"
+#define SCRIPT_FILE "run"
+
+typedef struct bundle {
+    export_job *job;
+    restore_plan *plan;
+    draft folder;
+    json_t *files;   /* the volume of each file, by its name in the folder */
+    bool has_serial; /* the first serial port is left for the script to connect */
+} bundle;
+
+static void bundle_close(bundle *b)
+{
+    draft_close(&b->folder);
+    json_decref(b->files);
+}
+
+static void file_add(bundle *b, const char *name, const char *volume)
+{
+    if (json_object_set_new(b->files, name, json_string(volume)) != 0)
+        restore_fail(b->plan, -ENOMEM, "out of memory");
+}
+
+static void user_add(restore_plan *plan, const char *option, const char *value)
+{
+    if (json_array_append_new(plan->user, json_string(option)) != 0 ||
+        json_array_append_new(plan->user, json_string(value)) != 0)
+        restore_fail(plan, -ENOMEM, "out of memory");
+}
+
+static void drive_give(bundle *b, const json_t *drive)
+{
+    restore_plan *plan = b->plan;
+    const char *id = restore_get_word(plan, drive, "id"), *volume;
+    if (restore_user_sets(plan, "-drive", "id", id) ||
+        restore_user_sets(plan, "-blockdev", "node-name", id))
+        return;
+    if (json_object_get(drive, "flash"))
+        volume = restore_text(plan, "ram/system.flash%" PRIu64,
+                              restore_get_number(plan, drive, "flash"));
+    else if (json_object_get(drive, "volume"))
+        volume = restore_text(plan, "disk/%s", id);
+    else
+        return;
+    const char *name = restore_text(plan, "disk/%s.raw", id);
+    file_add(b, name, volume);
+    user_add(plan, "-drive",
+             restore_text(plan, "id=%s,format=raw,file=%s%s%s", id, name,
+                          json_is_true(json_object_get(drive, "discard")) ? ",discard=unmap" : "",
+                          restore_get_flag(plan, drive, "read-only") ? ",readonly=on" : ""));
+}
+
+static void device_note(bundle *b, const json_t *device)
+{
+    restore_plan *plan = b->plan;
+    const char *driver = restore_get_word(plan, device, "driver");
+    const json_t *index = json_object_get(json_object_get(device, "properties"), "index");
+    if (restore_has_prefix(driver, "sbckpt"))
+        restore_fail(plan, -ENOEXEC, "%s has a device %s, which an unpatched QEMU lacks", plan->id,
+                     driver);
+    if (strcmp(driver, "isa-serial") == 0 && json_integer_value(index) == 0)
+        b->has_serial = !restore_user_count(plan, "-serial") &&
+                        !restore_user_count(plan, "-chardev") &&
+                        !restore_user_count(plan, "-nographic");
+}
+
+/* A dry run calls each boot file by the name of its volume. */
+static void boot_files_note(bundle *b)
+{
+    static const char *const options[] = {"-bios", "-kernel", "-initrd", "-shim", "-dtb"};
+    const json_t *words = b->plan->arguments;
+    for (size_t i = 0; i + 1 < json_array_size(words); i++) {
+        const char *value = json_string_value(json_array_get(words, i + 1));
+        for (size_t j = 0; j < CLI_COUNT(options); j++)
+            if (strcmp(json_string_value(json_array_get(words, i)), options[j]) == 0 &&
+                restore_has_prefix(value, "file/") && !strstr(value, ".."))
+                file_add(b, value, value);
+    }
+}
+
+static int command_draw(bundle *b)
+{
+    restore_plan *plan = b->plan;
+    const json_t *drives = restore_get_array(plan, plan->machine, "drives");
+    const json_t *devices = restore_get_array(plan, plan->machine, "devices");
+    for (size_t i = 0; i < json_array_size(drives); i++)
+        drive_give(b, json_array_get(drives, i));
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        device_note(b, json_array_get(devices, i));
+
+    size_t given_count = json_array_size(plan->user);
+    if (b->has_serial)
+        user_add(plan, "-serial", "null");
+    plan->dry_run = true;
+    plan->store_options = "";
+    restore_add_machine(plan);
+    boot_files_note(b);
+    while (json_array_size(plan->user) > given_count)
+        json_array_remove(plan->user, given_count);
+    restore_add(plan, "-incoming", "file:" STREAM_FILE);
+    return export_plan_check(b->job);
+}
+
+static const char *path_of(const bundle *b, const char *name)
+{
+    return restore_text(b->plan, "%s/%s", b->folder.path, name);
+}
+
+static void words_print(FILE *out, const json_t *words)
+{
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        const char *word = json_string_value(json_array_get(words, i));
+        fputs(*word == '-' ? " \\\n    " : " ", out);
+        output_shell_word(out, word);
+    }
+}
+
+static void script_print(const bundle *b, FILE *out)
+{
+    fprintf(out,
+            "#!/bin/sh\n"
+            "# Resumes %s in QEMU 10.0, or in $QEMU. Arguments go to QEMU, which runs in this\n"
+            "# folder. Writes to the disks are dropped at exit, unless KEEP=1 is set; after\n"
+            "# that the disks no longer match the saved RAM, which must not be resumed again.\n"
+            "cd \"$(dirname \"$0\")\" || exit\n"
+            "[ \"${KEEP-}\" = 1 ] || set -- -snapshot \"$@\"\n",
+            b->plan->id);
+    if (b->has_serial)
+        fputs("case \" $* \" in\n"
+              "*\" -serial \"*) ;;\n"
+              "*\" -nographic \"*) set -- -serial mon:stdio \"$@\" ;;\n"
+              "*) set -- -serial null \"$@\" ;;\n"
+              "esac\n",
+              out);
+    fputs("exec \"${QEMU:-qemu-system-x86_64}\"", out);
+    words_print(out, b->plan->arguments);
+    words_print(out, b->plan->user);
+    fputs(" \\\n    \"$@\"\n", out);
+}
+
+static int script_write(const bundle *b)
+{
+    int fd = open(path_of(b, SCRIPT_FILE), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0777);
+    FILE *out = fd < 0 ? NULL : fdopen(fd, "w");
+    if (out)
+        script_print(b, out);
+    else
+        cli_close(&fd);
+    bool is_written = out && !ferror(out);
+    if (!out || fclose(out) != 0 || !is_written)
+        return cli_fail_errno(b->job->cli, "cannot write %s", b->folder.name);
+    return 0;
+}
+
+static int files_write(const bundle *b)
+{
+    export_job *job = b->job;
+    if (mkdir(path_of(b, "disk"), 0777) < 0 || mkdir(path_of(b, "file"), 0777) < 0)
+        return cli_fail_errno(job->cli, "cannot write %s", b->folder.name);
+    const char *name;
+    json_t *volume_name;
+    json_object_foreach(b->files, name, volume_name)
+    {
+        const sbckpt_volume *volume;
+        if (sbckpt_snapshot_find_volume(b->plan->checkpoint, json_string_value(volume_name),
+                                        &volume, NULL) != 0) {
+            restore_malformed(b->plan, "\"volume\"");
+            return export_plan_check(job);
+        }
+        job->size_bytes += sbckpt_volume_size(volume);
+        CLI_TRY(transfer_to_path(job->cli, volume, path_of(b, name), "raw", &job->data_bytes));
+    }
+    return 0;
+}
+
+int export_qemu(export_job *job)
+{
+    if (strcmp(job->path, "-") == 0 || rbd_is_name(job->path))
+        return cli_fail_usage(job->cli, "--format qemu writes a folder, and %s is none", job->path);
+    size_t length = strlen(job->path);
+    while (length > 1 && job->path[length - 1] == '/')
+        length--;
+    const char *name = restore_text(&job->plan, "%.*s", (int)length, job->path);
+
+    CLI_CLEANUP(bundle_close) bundle b = {job, &job->plan, .files = json_object()};
+    CLI_TRY(command_draw(&b));
+    CLI_TRY(draft_open_folder(job->cli, name, &b.folder));
+    CLI_TRY(files_write(&b));
+    CLI_TRY(export_stream(job, path_of(&b, STREAM_FILE)));
+    CLI_TRY(script_write(&b));
+    CLI_TRY(export_plan_check(job));
+    return draft_publish(&b.folder);
+}

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* The device state of a checkpoint, and the sections in it. */
+#include <endian.h>
+
+#include "export.h"
+
+#define STATE_BYTES_MAX (1 << 30)
+#define MARK_BYTES 5 /* a kind, and the id of a section */
+
+int export_state_read(export_job *job, device_state *state)
+{
+    const sbckpt_volume *volume;
+    if (sbckpt_snapshot_find_volume(job->plan.checkpoint, "state", &volume, NULL) == 0 &&
+        sbckpt_volume_size(volume) <= STATE_BYTES_MAX) {
+        state->length = sbckpt_volume_size(volume);
+        state->data = malloc(state->length + 1);
+        if (!state->data)
+            return cli_fail(job->cli, -ENOMEM, "out of memory");
+        CLI_TRY(sbckpt_volume_read(volume, 0, state->data, state->length, &job->cli->error));
+    }
+    if (state->length <= STREAM_HEADER_BYTES ||
+        memcmp(state->data, STREAM_HEADER, STREAM_HEADER_BYTES) != 0)
+        return cli_fail(job->cli, -EBADMSG, "%s has no usable device state", job->plan.id);
+    return 0;
+}
+
+void export_state_free(device_state *state)
+{
+    free(state->data);
+}
+
+static uint32_t number_at(const uint8_t *place)
+{
+    uint32_t number;
+    memcpy(&number, place, sizeof(number));
+    return be32toh(number);
+}
+
+/* Sections do not state their lengths, so one is known by its header and the footer before that. */
+bool export_section_next(const device_state *state, const char *name, state_section *section)
+{
+    size_t name_bytes = strlen(name), header_bytes = MARK_BYTES + 1 + name_bytes + 8;
+    for (size_t at = section->body + MARK_BYTES; at + header_bytes <= state->length; at++) {
+        const uint8_t *start = state->data + at, *label = start + MARK_BYTES;
+        if (start[-MARK_BYTES] != SECTION_FOOTER || *start != SECTION_FULL ||
+            *label != name_bytes || memcmp(label + 1, name, name_bytes) != 0)
+            continue;
+        const uint8_t *numbers = label + 1 + name_bytes;
+        *section =
+            (state_section){at, at + header_bytes, number_at(numbers), number_at(numbers + 4)};
+        return true;
+    }
+    return false;
+}
+
+void export_section_drop(device_state *state, const char *name)
+{
+    state_section section = {0};
+    if (!export_section_next(state, name, &section))
+        return;
+    uint8_t footer[MARK_BYTES] = {SECTION_FOOTER};
+    memcpy(footer + 1, state->data + section.start + 1, MARK_BYTES - 1);
+    const uint8_t *found =
+        memmem(state->data + section.body, state->length - section.body, footer, sizeof(footer));
+    if (!found)
+        return;
+    size_t end = (size_t)(found - state->data) + sizeof(footer);
+    memmove(state->data + section.start, state->data + end, state->length - end);
+    state->length -= end - section.start;
+}

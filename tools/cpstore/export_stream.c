@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/*
+ * Writes QEMU's migration stream. A checkpoint's device state is one already, but lacks the
+ * machine type and RAM in front of its sections, and the description after them.
+ */
+#include <sys/param.h>
+
+#include "export.h"
+
+#define RAM_PREFIX "ram/"
+#define RAM_VERSION 4
+#define RAM_SECTION_ID 0x7fffffff /* any that no device has */
+#define BUFFER_BYTES ((size_t)1 << 20)
+
+/* In the low bits of an offset. */
+enum {
+    RAM_FILLED = 0x02,
+    RAM_SIZES = 0x04,
+    RAM_PAGE = 0x08,
+    RAM_END = 0x10,
+    RAM_SAME_BLOCK = 0x20,
+};
+
+/* It keeps its first failure, and writes nothing after that. */
+typedef struct stream {
+    sink out;
+    int result;
+    uint8_t *buffer;
+    size_t buffered;
+    const char *block;    /* whose pages are being written */
+    uint64_t next_offset; /* in it */
+} stream;
+
+static void stream_close(stream *s)
+{
+    sink_close(&s->out);
+    free(s->buffer);
+}
+
+static void buffer_drain(stream *s)
+{
+    if (s->result == 0)
+        s->result = sink_write(&s->out, s->out.size_bytes, s->buffer, s->buffered);
+    s->out.size_bytes += s->buffered;
+    s->buffered = 0;
+}
+
+static void bytes_put(stream *s, const void *data, size_t length)
+{
+    for (size_t done = 0, part; done < length; done += part) {
+        part = MIN(length - done, BUFFER_BYTES - s->buffered);
+        memcpy(s->buffer + s->buffered, (const uint8_t *)data + done, part);
+        s->buffered += part;
+        if (s->buffered == BUFFER_BYTES)
+            buffer_drain(s);
+    }
+}
+
+static void number_put(stream *s, uint64_t number, size_t width_bytes)
+{
+    number = htobe64(number);
+    bytes_put(s, (const uint8_t *)(&number + 1) - width_bytes, width_bytes);
+}
+
+static void text_put(stream *s, const char *text, size_t count_width_bytes)
+{
+    number_put(s, strlen(text), count_width_bytes);
+    bytes_put(s, text, strlen(text));
+}
+
+static void section_mark(stream *s, int kind)
+{
+    number_put(s, kind, 1);
+    number_put(s, RAM_SECTION_ID, 4);
+}
+
+/* Given NULL, a page of zeros. Those are sent too, since QEMU fills some blocks as it starts. */
+static void page_put(stream *s, const uint8_t *page)
+{
+    bool is_first = s->next_offset == 0;
+    number_put(s, s->next_offset | (page ? RAM_PAGE : RAM_FILLED) | (is_first ? 0 : RAM_SAME_BLOCK),
+               8);
+    if (is_first)
+        text_put(s, s->block, 1);
+    if (page)
+        bytes_put(s, page, SBCKPT_PAGE_BYTES);
+    else
+        number_put(s, 0, 1);
+    s->next_offset += SBCKPT_PAGE_BYTES;
+}
+
+static int pages_put(void *opaque, uint64_t offset, const uint8_t *data, size_t length)
+{
+    stream *s = opaque;
+    while (s->next_offset < offset && s->result == 0)
+        page_put(s, NULL);
+    for (size_t at = 0; at < length; at += SBCKPT_PAGE_BYTES)
+        page_put(s, sink_page_is_zero(data + at, length - at) ? NULL : data + at);
+    return s->result;
+}
+
+/* The next RAM block from `*index` on, or NULL. */
+static const sbckpt_volume *block_next(const export_job *job, size_t *index, const char **name)
+{
+    const sbckpt_volume *volume;
+    while ((volume = sbckpt_snapshot_volume_at(job->plan.checkpoint, (*index)++)))
+        if (restore_has_prefix(sbckpt_volume_name(volume), RAM_PREFIX)) {
+            *name = sbckpt_volume_name(volume) + strlen(RAM_PREFIX);
+            break;
+        }
+    return volume;
+}
+
+static int sizes_put(const export_job *job, stream *s)
+{
+    const sbckpt_volume *volume;
+    const char *name;
+    uint64_t total_bytes = 0;
+    for (size_t i = 0; (volume = block_next(job, &i, &name));) {
+        if (strlen(name) > UINT8_MAX || sbckpt_volume_size(volume) % SBCKPT_PAGE_BYTES != 0)
+            return cli_fail(job->cli, -EBADMSG, "%s: %s is no RAM block of QEMU", job->plan.id,
+                            name);
+        total_bytes += sbckpt_volume_size(volume);
+    }
+    section_mark(s, SECTION_START);
+    text_put(s, "ram", 1);
+    number_put(s, 0, 4); /* the instance */
+    number_put(s, RAM_VERSION, 4);
+    number_put(s, total_bytes | RAM_SIZES, 8);
+    for (size_t i = 0; (volume = block_next(job, &i, &name));) {
+        text_put(s, name, 1);
+        number_put(s, sbckpt_volume_size(volume), 8);
+    }
+    number_put(s, RAM_END, 8);
+    section_mark(s, SECTION_FOOTER);
+    return 0;
+}
+
+static int blocks_put(export_job *job, stream *s)
+{
+    section_mark(s, SECTION_END);
+    const sbckpt_volume *volume;
+    for (size_t i = 0; (volume = block_next(job, &i, &s->block));) {
+        volume_range whole = {volume, 0, sbckpt_volume_size(volume)};
+        s->next_offset = 0;
+        job->size_bytes += whole.length;
+        CLI_TRY(transfer_run(job->cli, whole, pages_put, s, &job->data_bytes));
+        CLI_TRY(pages_put(s, whole.length, NULL, 0));
+    }
+    number_put(s, RAM_END, 8);
+    section_mark(s, SECTION_FOOTER);
+    return 0;
+}
+
+/* QEMU refuses a section for which it has no device. No guest can miss these. */
+static void sections_drop(const export_job *job, device_state *state)
+{
+    const json_t *features = json_object_get(json_object_get(job->plan.machine, "cpu"), "features");
+    export_section_drop(state, "replay");
+    if (!json_is_true(json_object_get(features, "kvmclock")))
+        export_section_drop(state, "kvmclock");
+}
+
+int export_stream(export_job *job, const char *path)
+{
+    CLI_CLEANUP(export_state_free) device_state state = {0};
+    CLI_TRY(export_state_read(job, &state));
+    sections_drop(job, &state);
+
+    CLI_CLEANUP(stream_close) stream s = {.buffer = malloc(BUFFER_BYTES)};
+    CLI_TRY(sink_open(job->cli, path, "raw", 0, &s.out));
+    if (!s.buffer)
+        return cli_fail(job->cli, -ENOMEM, "out of memory");
+    bytes_put(&s, STREAM_HEADER, STREAM_HEADER_BYTES);
+    number_put(&s, SECTION_CONFIGURATION, 1);
+    text_put(&s, restore_get_word(&job->plan, job->plan.machine, "type"), 4);
+    CLI_TRY(sizes_put(job, &s));
+    CLI_TRY(blocks_put(job, &s));
+    bytes_put(&s, state.data + STREAM_HEADER_BYTES, state.length - STREAM_HEADER_BYTES);
+    number_put(&s, SECTION_DESCRIPTION, 1);
+    text_put(&s, "{\"page_size\": 4096, \"devices\": []}", 4);
+    buffer_drain(&s);
+    return s.result != 0 ? s.result : sink_finish(&s.out);
+}

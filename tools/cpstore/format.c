@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+#include "format.h"
+
+#include <strings.h>
+
+typedef struct signature {
+    const char *meaning; /* NULL ends a table */
+    const char *bytes;
+    size_t length, offset;
+} signature;
+
+#define BYTES(text) text, sizeof(text) - 1
+#define UNPACK(program) "is compressed; unpack it with " program " first"
+#define FOREIGN(what) "is " what ", which this build of QEMU cannot read; convert it first"
+
+static const signature containers[] = {
+    {"qcow", BYTES("QFI\xfb\0\0\0\1")},
+    {"qcow2", BYTES("QFI\xfb")},
+    {"qed", BYTES("QED\0")},
+    {"vmdk", BYTES("KDMV")},
+    {"vmdk", BYTES("COWD")},
+    {"vmdk", BYTES("# Disk DescriptorFile")},
+    {"vdi", BYTES("\x7f\x10\xda\xbe"), 64},
+    {"vhdx", BYTES("vhdxfile")},
+    {"vpc", BYTES("conectix")},
+    {"parallels", BYTES("WithoutFreeSpace")},
+    {"parallels", BYTES("WithouFreSpacExt")},
+    {0},
+};
+
+static const signature refused_heads[] = {
+    {UNPACK("zcat"), BYTES("\x1f\x8b\x08")},
+    {UNPACK("xzcat"), BYTES("\xfd\x37zXZ\0")},
+    {UNPACK("zstdcat"), BYTES("\x28\xb5\x2f\xfd")},
+    {UNPACK("bzcat"), BYTES("1AY&SY"), 4},
+    {UNPACK("lz4cat"), BYTES("\x04\x22\x4d\x18")},
+    {UNPACK("funzip"), BYTES("PK\3\4")},
+    {UNPACK("7z"), BYTES("7z\xbc\xaf\x27\x1c")},
+    {"is a tar or OVA archive; take the disk out of it first", BYTES("ustar"), 257},
+    {"is encrypted with LUKS; decrypt it with \"qemu-img convert\" first", BYTES("LUKS\xba\xbe")},
+    {"is a migration stream of QEMU, and not a disk image", BYTES("QEVM\0\0\0")},
+    {"is a stream of \"rbd export\", and not a disk image; give rbd:POOL/IMAGE",
+     BYTES("rbd image v")},
+    {"is a stream of \"rbd export-diff\", and not a disk image", BYTES("rbd diff v")},
+    {FOREIGN("a Bochs image"), BYTES("Bochs Virtual HD Image")},
+    {FOREIGN("a cloop image"), BYTES("#!/bin/sh\n#V2.0 Format\n")},
+    {FOREIGN("an EWF image"), BYTES("EVF\t\r\n\xff\0")},
+    {FOREIGN("a VMA backup"), BYTES("VMA\0\0\0\0\1")},
+    {FOREIGN("a sparse image of Android"), BYTES("\x3a\xff\x26\xed\1\0")},
+    {0},
+};
+
+/* A fixed VHD is a raw disk with a footer. */
+static const signature container_tails[] = {{"vpc", BYTES("conectix")}, {0}};
+static const signature refused_tails[] = {{FOREIGN("a DMG image"), BYTES("koly\0\0\0\4")}, {0}};
+
+static const char *signature_find(const signature *table, const uint8_t *data, size_t length)
+{
+    for (const signature *s = table; s->meaning; s++)
+        if (s->offset + s->length <= length && memcmp(data + s->offset, s->bytes, s->length) == 0)
+            return s->meaning;
+    return NULL;
+}
+
+static int refusal_report(cli *c, const char *name, const char *reason)
+{
+    return reason ? cli_fail(c, -EIO, "%s %s (--format raw stores it as it is)", name, reason) : 0;
+}
+
+/* Its first line that is neither blank nor a comment gives the version. */
+static bool is_vmdk_descriptor(const uint8_t *head, size_t length)
+{
+    static const signature versions[] = {{"vmdk", BYTES("version=")}, {0}};
+    const uint8_t *line = head, *end = head + length, *newline;
+    while ((newline = memchr(line, '\n', (size_t)(end - line))) && *line && strchr("# \r\n", *line))
+        line = newline + 1;
+    return signature_find(versions, line, (size_t)(end - line)) &&
+           memmem(head, length, BYTES("createType"));
+}
+
+int format_of_head(cli *c, const char *name, const uint8_t *head, size_t length,
+                   const char **format)
+{
+    *format = is_vmdk_descriptor(head, length) ? "vmdk" : signature_find(containers, head, length);
+    return *format ? 0 : refusal_report(c, name, signature_find(refused_heads, head, length));
+}
+
+int format_of_tail(cli *c, const char *name, const uint8_t tail[FORMAT_TAIL_BYTES],
+                   const char **format)
+{
+    *format = signature_find(container_tails, tail, FORMAT_TAIL_BYTES);
+    return refusal_report(c, name, signature_find(refused_tails, tail, FORMAT_TAIL_BYTES));
+}
+
+static const char *container_find(const char *name)
+{
+    if (strcasecmp(name, "vhd") == 0)
+        return "vpc";
+    for (const signature *s = containers; s->meaning; s++)
+        if (strcasecmp(name, s->meaning) == 0)
+            return s->meaning;
+    return NULL;
+}
+
+const char *format_of_name(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    return dot ? container_find(dot + 1) : NULL;
+}
+
+int format_option(cli *c, const char **format)
+{
+    const char *name = cli_text(c, "format");
+    *format = !name ? NULL : strcasecmp(name, "raw") == 0 ? "raw" : container_find(name);
+    if (name && !*format)
+        return cli_fail(c, -EINVAL,
+                        "--format: \"%s\" is none of raw, qcow2, qcow, qed, vmdk, vdi, vhd, vhdx "
+                        "and parallels",
+                        name);
+    return 0;
+}
