@@ -7,6 +7,7 @@
  */
 #include "qemu/osdep.h"
 #include "chardev/char-fe.h"
+#include "hw/isa/isa.h"
 #include "hw/qdev-properties-system.h"
 #include "net/net.h"
 #include "qapi/error.h"
@@ -144,12 +145,40 @@ static int place_compare(const void *a, const void *b, void *opaque)
     return strcmp(a, b);
 }
 
+static int type_compare(const void *a, const void *b)
+{
+    return strcmp(object_get_typename(OBJECT(((BusChild *)a)->child)),
+                  object_get_typename(OBJECT(((BusChild *)b)->child)));
+}
+
+/*
+ * The ACPI tables list these devices in the order that they were made, which is
+ * another for -serial than for -device.  Those of one type keep their order.
+ */
+static void isa_devices_sort(void)
+{
+    BusState *bus = BUS(object_resolve_path_type("", TYPE_ISA_BUS, NULL));
+    g_autoptr(GList) kids = NULL;
+    BusChild *kid;
+
+    while (bus && (kid = QTAILQ_FIRST(&bus->children))) {
+        QTAILQ_REMOVE(&bus->children, kid, sibling);
+        kids = g_list_append(kids, kid);
+    }
+    kids = g_list_sort(kids, type_compare);
+    for (GList *k = kids; k; k = k->next) {
+        kid = k->data;
+        QTAILQ_INSERT_TAIL(&bus->children, kid, sibling);
+    }
+}
+
 static void machine_done(Notifier *notifier, void *data)
 {
     g_autoptr(GTree) ports = g_tree_new_full(place_compare, NULL, g_free,
                                              g_free);
 
     machine_check(&error_fatal);
+    isa_devices_sort();
     sbckpt_replay_drives_filter();
     object_child_foreach_recursive(qdev_get_machine(), ports_find, ports);
     g_tree_foreach(ports, port_filter, NULL);

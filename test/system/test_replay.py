@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from guests import BARE, import_base, producer, run_state, set_option
+from devkit.harness.node import KERNEL_ARGUMENTS
+from guests import BARE, create_base, drive, import_base, producer, run_state, set_option
 from recordings import (
     RECORD,
     append_altered,
@@ -16,8 +17,6 @@ from recordings import (
     start_firmware,
     take_checkpoints,
 )
-
-from devkit.harness.node import KERNEL_ARGUMENTS
 
 
 def type_through_checkpoints(vm, count, command):
@@ -120,6 +119,22 @@ def test_a_job_follows_the_producer_and_holds_at_inner_checkpoints(node):
     assert "No bootable device" in job.console.text
     report = json.loads((node.folder / "report").read_text())
     assert report["intervals"] == matching_intervals(node, "run")
+
+
+@pytest.mark.usefixtures("dir_store")
+def test_booting_and_rebooting_are_replayed_however_the_serial_port_is_given(node):
+    """The recording has -serial, and its replays -device. It is stopped for each checkpoint."""
+    create_base(node)
+    again = ("-boot", "reboot-timeout=50")
+    vm = start_firmware(node, "run", *drive(), *again)
+    for _ in range(3):
+        vm.qmp("stop")
+        vm.checkpoint()
+        vm.qmp("cont")
+        vm.expect("No bootable device")
+    assert vm.quit() == 0
+    for interval in matching_intervals(node, "run"):
+        assert replay(node, interval["id"], qemu=again)["intervals"] == [interval]
 
 
 @pytest.mark.usefixtures("dir_store")
