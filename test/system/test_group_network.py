@@ -166,7 +166,7 @@ def test_a_group_that_is_swapped_out_for_a_minute_sees_no_minute(node):
         lan.commit("--group", GROUP)
         asleep = time.time()
         for vm in lan.vms:
-            vm.send("sleep 45 &")
+            vm.run("(sleep 45 && touch /tmp/woke &)")  # its end would end an idle parent shell
         group, clocks, gap_s = swap_out(lan, gap_s=60)
         assert time.time() - gap_s - asleep < 45, "the guests woke before they were swapped out"
 
@@ -174,7 +174,7 @@ def test_a_group_that_is_swapped_out_for_a_minute_sees_no_minute(node):
         assert_gap_is_hidden(lan, clocks, gap_s)
         assert_ring_goes_on(lan)
         for vm in lan.vms:
-            vm.run("wait $!")
+            vm.run("until test -e /tmp/woke; do sleep 1; done")
             assert time.time() - asleep >= 45 + gap_s
             assert vm.qmp("query-sbckpt")["restore"]["load"] == "background"
         lan.kill()
