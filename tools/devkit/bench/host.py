@@ -80,9 +80,11 @@ class Resident:
 
 def resident(pid: int) -> Resident:
     found = Resident()
-    mapping = r"^\w+-\w+ (\S+) (?s:.*?)^Size: +(\d+) (?s:.*?)^Rss: +(\d+)"
+    mapping = r"^(\w+)-\w+ (\S+) (?s:.*?)^Size: +(\d+) (?s:.*?)^Rss: +(\d+)"
     smaps = Path(f"/proc/{pid}/smaps").read_text()
-    for access, size_kib, rss_kib in re.findall(mapping, smaps, re.MULTILINE):
+    # A mapping that grows while the file is read can be listed twice.
+    by_start = {start: rest for start, *rest in re.findall(mapping, smaps, re.MULTILINE)}
+    for access, size_kib, rss_kib in by_start.values():
         if "x" in access:
             found.code += int(rss_kib) / 1024
         elif int(size_kib) == 2 * MIB:

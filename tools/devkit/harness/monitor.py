@@ -95,20 +95,27 @@ class Monitor:
     def wait_event(self, names: str, data: Mapping[str, object], timeout_s: float) -> Event:
         """Returns the oldest fitting event, past or future, that no earlier call returned."""
 
-        def fitting() -> list[int]:
-            return [
-                index
-                for index, event in enumerate(self.events)
-                if index not in self._awaited
-                and event.name in names.split("|")
-                and data.items() <= event.data.items()
-            ]
+        wanted, index = names.split("|"), 0
+
+        def find() -> bool:
+            """Looks at each event once, or a long run's waits would slow its guest."""
+            nonlocal index
+            while index < len(self.events):
+                event = self.events[index]
+                if (
+                    index not in self._awaited
+                    and event.name in wanted
+                    and data.items() <= event.data.items()
+                ):
+                    return True
+                index += 1
+            return False
 
         with self._changed:
-            self._changed.wait_for(lambda: self._ended or fitting(), timeout_s)
-            if found := fitting():
-                self._awaited.add(found[0])
-                return self.events[found[0]]
+            self._changed.wait_for(lambda: self._ended or find(), timeout_s)
+            if find():
+                self._awaited.add(index)
+                return self.events[index]
         why = "before QEMU hung up" if self._ended else f"within {timeout_s:g} s"
         raise DevkitError(f"no event {names} {data or ''} {why}; the last: {self.events[-3:]}")
 
