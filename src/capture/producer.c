@@ -29,12 +29,12 @@ static int load_options(sbckpt_producer *producer, const sbckpt_producer_options
     return 0;
 }
 
-/* Of the memory, a sixteenth is left for bitmaps, buffers and stacks. */
+/* Of the memory, an eighth is left for bitmaps, buffers, stacks and the store's caches. */
 static int open_parts(sbckpt_producer *producer, sbckpt_error *error)
 {
     const sbckpt_producer_options *options = &producer->options;
     SB_TRY(sb_memory_new(&producer->host, options->opaque, options->pager,
-                         options->memory_bytes / 16 * 7, &producer->stopping, &producer->memory,
+                         options->memory_bytes / 8 * 3, &producer->stopping, &producer->memory,
                          error));
     sbckpt_writer_options writer_options = SBCKPT_INIT(
         sbckpt_writer_options, .codec = options->codec, .memory_bytes = options->memory_bytes / 2);

@@ -145,6 +145,8 @@ static int batch_await(sbckpt_commit *commit, sb_batch **batch, sbckpt_error *er
         sb_batch *first = STAILQ_FIRST(&commit->batches);
         if (first && first->is_done) {
             STAILQ_REMOVE_HEAD(&commit->batches, in_commit);
+            commit->batch_count--;
+            pthread_cond_broadcast(&writer->has_room);
             *batch = first;
             return 0;
         }

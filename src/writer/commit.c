@@ -145,6 +145,7 @@ static void batch_submit_locked(sbckpt_commit *commit)
     sb_batch *batch = SB_STEAL(commit->filling);
     STAILQ_INSERT_TAIL(&commit->batches, batch, in_commit);
     STAILQ_INSERT_TAIL(&writer->queue, batch, in_queue);
+    commit->batch_count++;
     commit->unfinished_batches++;
     pthread_cond_signal(&writer->has_work);
 }
@@ -175,6 +176,15 @@ static int pages_take(sbckpt_commit *commit, uint8_t **pages, sbckpt_error *erro
     return *pages ? 0 : sb_fail_memory(error);
 }
 
+/* While the publisher awaits the store for one commit, the changes of later ones pile up. */
+static bool batches_are_too_many(const sbckpt_writer *writer)
+{
+    size_t count = 0;
+    for (sbckpt_commit *next = STAILQ_FIRST(&writer->commits); next; next = STAILQ_NEXT(next, link))
+        count += next->batch_count;
+    return count * sizeof(sb_batch) > writer->options.memory_bytes / 16;
+}
+
 /* `data` is for a page, and has `length` of its bytes. */
 static int change_add(sbckpt_commit *commit, sb_change change, const void *data, size_t length,
                       sbckpt_error *error)
@@ -193,8 +203,11 @@ static int change_add(sbckpt_commit *commit, sb_change change, const void *data,
     if (batch->page_count < SB_BATCH_PAGES && batch->change_count < SB_BATCH_CHANGES)
         return 0;
 
-    SB_LOCKED(&commit->writer->lock);
+    sbckpt_writer *writer = commit->writer;
+    SB_LOCKED(&writer->lock);
     batch_submit_locked(commit);
+    while (commit->failure.code == 0 && batches_are_too_many(writer))
+        pthread_cond_wait(&writer->has_room, &writer->lock);
     return check_locked(commit, error);
 }
 

@@ -27,7 +27,7 @@
 #include "writer/writer.h"
 
 #define SB_BATCH_PAGES SB_STRETCH_SLOTS
-#define SB_BATCH_CHANGES 256
+#define SB_BATCH_CHANGES 160
 #define SB_WORKERS_MAX 64
 
 typedef enum sb_change_kind {
@@ -89,7 +89,7 @@ struct sbckpt_commit {
     /* Under the writer's lock. */
     STAILQ_ENTRY(sbckpt_commit) link;
     STAILQ_HEAD(, sb_batch) batches; /* submitted, and not yet in the trees */
-    size_t unfinished_batches;
+    size_t batch_count, unfinished_batches;
     bool awaits_tidy; /* workers leave it alone until the publisher has tidied up */
     bool is_begun, is_ended;
     uint32_t end_sequence; /* its pages are in packs below this */

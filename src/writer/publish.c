@@ -162,6 +162,7 @@ static void commit_settle(sbckpt_commit *commit)
 
     pthread_mutex_lock(&writer->lock);
     STAILQ_REMOVE_HEAD(&writer->commits, link);
+    pthread_cond_broadcast(&writer->has_room);
     pthread_mutex_unlock(&writer->lock);
     if (commit->ending.on_settled)
         commit->ending.on_settled(commit->ending.opaque, commit->id, &job.stats,

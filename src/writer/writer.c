@@ -24,8 +24,9 @@ static int options_decide(sbckpt_writer_options *options, const sbckpt_writer_op
 
 /*
  * Half of the memory is for delta bases, and an eighth each for the dedup index
- * and for packs that await the store. The rest covers batches, open packs, tree
- * nodes, and the backend's copies of what is in flight.
+ * and for packs that await the store. A sixteenth is for changes that await the
+ * trees, and the rest for open packs, tree nodes, and the backend's copies of what
+ * is in flight.
  */
 static int pipeline_start(sbckpt_writer *writer, sbckpt_error *error)
 {

@@ -180,6 +180,48 @@ static void packs_spill_while_the_store_stalls(void **state)
     sbckpt_store_close(store);
 }
 
+typedef struct scatterer {
+    sbckpt_commit *commit;
+    atomic_uint pages;
+} scatterer;
+
+#define SCATTERED_PAGES 100000
+
+/* Every other page, so that no two changes join. They take memory, and make no packs. */
+static void *zeros_scatter(void *opaque)
+{
+    scatterer *job = opaque;
+    for (; job->pages < SCATTERED_PAGES; job->pages++)
+        sbckpt_commit_zero(job->commit, 0, 2 * SB_PAGE * job->pages, SB_PAGE, NULL);
+    return NULL;
+}
+
+static void changes_do_not_pile_up_behind_a_stalled_commit(void **state)
+{
+    (void)state;
+    outcome first;
+    SB_AUTO_FREE uint8_t *data = random_bytes(4, SIZE);
+    sbckpt_store *store = store_create("dir");
+    faults *injector = faults_attach(store->backend);
+    sbckpt_writer *writer = producer_open(store);
+    faults_set(injector, &(fault_rule){.kinds = FAULT_BLOB_WRITE, .action = FAULT_HOLD});
+    checkpoint_end(commit_begin(writer, SBCKPT_START_EMPTY, SIZE), data, SIZE, &first);
+
+    pthread_t thread;
+    scatterer job = {commit_begin(writer, SBCKPT_START_EMPTY, SB_GIB)};
+    assert_ok(sb_thread_start(&thread, "scatterer", zeros_scatter, &job, &test_error));
+    assert_eventually(job.pages > 0);
+    for (unsigned before = 0; before != job.pages; usleep(20000))
+        before = job.pages;
+    assert_in_range(job.pages, 1, SCATTERED_PAGES / 4);
+
+    faults_release(injector, 0);
+    pthread_join(thread, NULL);
+    commit_finish(job.commit, "s@2");
+    sbckpt_writer_close(writer);
+    sbckpt_store_close(store);
+}
+
 static void numbers_run_out_rather_than_wait_for_the_store(void **state)
 {
     (void)state;
@@ -257,6 +299,7 @@ int main(void)
         cmocka_unit_test(an_update_that_was_called_failed_never_lands),
         cmocka_unit_test(a_failed_commit_takes_those_built_on_it_and_leaves_a_gap),
         cmocka_unit_test(packs_spill_while_the_store_stalls),
+        cmocka_unit_test(changes_do_not_pile_up_behind_a_stalled_commit),
         cmocka_unit_test(numbers_run_out_rather_than_wait_for_the_store),
         cmocka_unit_test(an_origin_is_let_go_of_unless_it_was_learnt),
     };
