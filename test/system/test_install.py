@@ -56,7 +56,8 @@ def import_checkpoint_and_restore(user):
     restored.run("workload verify /ram/data 4 1 && workload verify /mnt/data 4 2")
     assert restored.power_off() == 0
 
-    user.run("cpsim", "record", "run", "--exact", "--duration", "200ms", "--", *BARE)
+    machine = (*BARE, "-display", "none")
+    user.run("cpsim", "record", "run", "--exact", "--duration", "200ms", "--", *machine)
     user.run("cpsim", "run", "run", "--out", "results", "--plugin", "cache")
     [interval] = json.loads((user.folder / "results/results.json").read_text())["intervals"]
     assert interval["matches_next"]
