@@ -3,9 +3,9 @@
 
 #include "util/error.h"
 
-#define SLICE_NS (50 * SB_MILLISECOND)  /* between looks for a cancellation */
-#define CREDIT_NS (50 * SB_MILLISECOND) /* of idle time that may be made up for */
-#define OPERATION_BYTES (4 * SB_KIB)    /* the least that an operation costs the store */
+#define SLICE_NS (50 * SB_MILLISECOND) /* between looks for a cancellation */
+#define BURST_NS (50 * SB_MILLISECOND)
+#define OPERATION_BYTES (4 * SB_KIB) /* the least that an operation costs the store */
 
 int sb_throttle_sleep(const sb_throttle *throttle, uint64_t duration_ns, sbckpt_error *error)
 {
@@ -22,12 +22,8 @@ int sb_throttle_sleep(const sb_throttle *throttle, uint64_t duration_ns, sbckpt_
 
 int sb_throttle_spend(sb_throttle *throttle, uint64_t bytes, sbckpt_error *error)
 {
-    uint64_t rate_bytes = throttle->options->rate_bytes, now_ns = sb_now_ns();
-    if (rate_bytes != 0)
-        throttle->due_ns = sb_max(throttle->due_ns + CREDIT_NS, now_ns) - CREDIT_NS +
-                           sb_max(bytes, OPERATION_BYTES) * SB_SECOND / rate_bytes;
-    return sb_throttle_sleep(throttle, throttle->due_ns > now_ns ? throttle->due_ns - now_ns : 0,
-                             error);
+    uint64_t wait_ns = sb_bucket_take(&throttle->bucket, sb_max(bytes, OPERATION_BYTES));
+    return sb_throttle_sleep(throttle, wait_ns, error);
 }
 
 static int throttled_read(sb_backend *backend, sb_read *reads, size_t count, sbckpt_error *error)
@@ -46,7 +42,10 @@ int sb_throttle_init(sb_throttle *throttle, sbckpt_store *store, const sbckpt_gc
                      sbckpt_error *error)
 {
     static const sb_backend_ops ops = {.blob_read = throttled_read};
-    *throttle = (sb_throttle){{&ops, store->backend->location}, .store = store, .options = options};
+    *throttle = (sb_throttle){{&ops, store->backend->location},
+                              .store = store,
+                              .options = options,
+                              .bucket = {options->rate_bytes, BURST_NS}};
     return sb_shelf_init(&throttle->shelf, &throttle->backend, store->info.id, error);
 }
 

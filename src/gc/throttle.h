@@ -7,6 +7,7 @@
 #define SB_GC_THROTTLE_H
 
 #include "catalog/store.h"
+#include "util/bucket.h"
 
 /* It points into itself, so it cannot be copied. */
 typedef struct sb_throttle {
@@ -14,7 +15,7 @@ typedef struct sb_throttle {
     sb_shelf shelf;     /* over that */
     sbckpt_store *store;
     const sbckpt_gc_options *options;
-    uint64_t due_ns; /* when all that was spent is paid for */
+    sb_bucket bucket; /* of bytes */
 } sb_throttle;
 
 /* Free it either way. */
