@@ -11,7 +11,7 @@ foreach(function pthread_create pthread_join pthread_setname_np pthread_mutex_lo
 endforeach()
 
 add_test(NAME sim COMMAND sim 1 100)
-foreach(guard fence collector)
+foreach(guard fence collector renewal)
   add_test(NAME sim_without_${guard} COMMAND sim 1 1000 ${guard})
   set_tests_properties(sim_without_${guard} PROPERTIES PASS_REGULAR_EXPRESSION "fails: lost")
 endforeach()

@@ -9,6 +9,8 @@
 
 #define LOCATION MEMORY_SCHEME "sim"
 #define LEASES_MAX 4096
+/* A collector watches a lease stand still for at least three beats, of 3 s each. */
+#define SILENCE_NS_MIN (6 * SB_SECOND)
 
 weather sim_weather;
 tally *sim_tally;
@@ -20,6 +22,7 @@ static process wire = {"network"};
 static struct {
     sb_key key;
     process *holder;
+    uint64_t safe_until_ns;
 } leases[LEASES_MAX];
 static size_t lease_count;
 
@@ -130,6 +133,15 @@ typedef struct change {
     bool removes;
 } change;
 
+static bool is_released(const sb_pair *pair)
+{
+    SB_AUTO_MESSAGE Pb__Lease *lease = NULL;
+    sb_message_take(sb_checksum_verify(pair->value, sb_text_hash(pair->key)),
+                    &pb__lease__descriptor, &lease, NULL);
+    return !lease || lease->released;
+}
+
+/* A lapse excuses what its holder then loses, so the lapse itself has to be deserved. */
 static void lease_watch(process *sender, const sb_pair *pair)
 {
     size_t i = 0;
@@ -142,9 +154,12 @@ static void lease_watch(process *sender, const sb_pair *pair)
         leases[lease_count++].holder = sender;
     }
     if (pair->value.length == 0 && leases[i].holder != sender) {
+        if (sb_now_ns() < leases[i].safe_until_ns)
+            sim_fail("lost the lease %s, which had just been renewed", pair->key);
         leases[i].holder->has_lapsed = true;
         sim_tally->lapsed_leases++;
     }
+    leases[i].safe_until_ns = is_released(pair) ? 0 : sb_now_ns() + SILENCE_NS_MIN;
 }
 
 static bool is_fence(const sb_update *update)
