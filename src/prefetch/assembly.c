@@ -73,7 +73,6 @@ void sb_assembly_add(sb_assembly *assembly, sb_bytes datagram)
         cursor.left != sb_min(SB_CHUNK_BYTES, bytes - offset))
         return;
 
-    assembly->heard_ns = sb_now_ns();
     SB_LOCKED(&assembly->lock);
     sb_partial *partial = *link_to(assembly, pack, bytes);
     if (!partial)
@@ -81,8 +80,19 @@ void sb_assembly_add(sb_assembly *assembly, sb_bytes datagram)
     if (!partial || partial->has_chunk[chunk])
         return;
     memcpy(partial->data + offset, cursor.data, cursor.left);
+    partial->heard_ns = sb_now_ns();
     partial->has_chunk[chunk] = true;
     partial->missing_chunks--;
+}
+
+uint64_t sb_assembly_heard_ns(sb_assembly *assembly, sb_ref pack)
+{
+    uint64_t heard_ns = 0;
+    SB_LOCKED(&assembly->lock);
+    for (const sb_partial *partial = assembly->partials; partial; partial = partial->next)
+        if (partial->pack.session == pack.session && partial->pack.sequence <= pack.sequence)
+            heard_ns = sb_max(heard_ns, partial->heard_ns);
+    return heard_ns;
 }
 
 bool sb_assembly_is_whole(sb_assembly *assembly, sb_ref pack, size_t bytes)

@@ -29,6 +29,7 @@ typedef struct sb_partial {
     sb_ref pack;
     size_t bytes, missing_chunks;
     bool *has_chunk;
+    uint64_t heard_ns; /* when a datagram of it last came */
     uint8_t data[];
 } sb_partial;
 
@@ -36,13 +37,14 @@ typedef struct sb_partial {
 typedef struct sb_assembly {
     uint64_t store_id;
     pthread_mutex_t lock;
-    sb_partial *partials;          /* newest first; the oldest are dropped */
-    atomic_uint_fast64_t heard_ns; /* when a datagram of this store last came */
+    sb_partial *partials; /* newest first; the oldest are dropped */
 } sb_assembly;
 
 void sb_assembly_free(sb_assembly *assembly);
 void sb_assembly_add(sb_assembly *assembly, sb_bytes datagram);
 
+/* When a datagram last came of this pack, or an earlier one of its session; 0 if none is held. */
+uint64_t sb_assembly_heard_ns(sb_assembly *assembly, sb_ref pack);
 bool sb_assembly_is_whole(sb_assembly *assembly, sb_ref pack, size_t bytes);
 /* What has come of a pack of this size, for the caller to free; or NULL. */
 sb_partial *sb_assembly_take(sb_assembly *assembly, sb_ref pack, size_t bytes);

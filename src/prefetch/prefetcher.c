@@ -120,6 +120,7 @@ int sbckpt_prefetcher_load(sbckpt_prefetcher *prefetcher, sbckpt_snapshot *snaps
 {
     SB_TRY(owner_check(prefetcher, snapshot, error));
     SB_TRY(owner_check(prefetcher, since, error));
+    uint64_t before = snapshot->store->shelf.fetched_bytes;
     if (prefetcher->options.send)
         SB_TRY(sb_relay_send(prefetcher, snapshot, since, error));
     if (prefetcher->options.receives)
@@ -127,7 +128,6 @@ int sbckpt_prefetcher_load(sbckpt_prefetcher *prefetcher, sbckpt_snapshot *snaps
 
     /* What was relayed is found in the cache, so this reads only the rest. */
     batch job = {prefetcher, error};
-    uint64_t before = snapshot->store->shelf.fetched_bytes;
     SB_TRY(sb_novelties_walk(snapshot, since, batch_add, &job, error));
     SB_TRY(batch_flush(&job));
     if (snapshot->store->shelf.fetched_bytes - before >

@@ -12,7 +12,9 @@ struct sbckpt_prefetcher {
     sbckpt_prefetcher_options options;
     sb_bucket reading, sending;
     sb_assembly assembly;
-    atomic_bool has_given_up; /* on the last digest that it waited for */
+    /* Sessions whose last digest was waited for in vain, each at its id's remainder. */
+    atomic_uint_fast64_t given_up[64];
+    atomic_bool has_warned; /* that digests cannot be stored */
 
     atomic_uint_fast64_t charged_bytes; /* of the store's traffic, to `reading` */
     atomic_uint_fast64_t pages, sent_packs, sent_bytes, send_failures;

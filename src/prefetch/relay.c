@@ -16,6 +16,8 @@
 /* However much is heard on the network meanwhile. */
 #define DIGEST_WAIT_NS_MAX (120 * SB_SECOND)
 #define DIGEST_BYTES_MAX 256
+/* Of a pack that another writer made, fewer are cheaper for each node to read by itself. */
+#define FOREIGN_PAGES_MIN 256
 
 static sb_key digest_name(const sbckpt_snapshot *snapshot, uint64_t index)
 {
@@ -84,26 +86,34 @@ static int digest_save(const sbckpt_snapshot *snapshot, uint64_t index, bool is_
     return sb_blob_write_sync(snapshot->store->backend, &write, error);
 }
 
-static int pack_note(void *packs, const sbckpt_volume *volume, uint64_t page, sb_ref ref)
+static int page_note(void *pages, const sbckpt_volume *volume, uint64_t page, sb_ref ref)
 {
     (void)volume, (void)page;
-    return sb_refset_add(packs, sb_ref_at(ref, 0)) < 0;
+    return sb_refset_add(pages, ref) < 0;
 }
 
 /* A page that has merely moved lies in an older pack, which was sent with its own snapshot. */
-static bool is_new(sb_ref pack, const sbckpt_snapshot *since)
+static bool is_worth_sending(const sb_slots *wanted, const sbckpt_snapshot *snapshot,
+                             const sbckpt_snapshot *since)
 {
-    sb_ref old = since ? since->root.manifest : (sb_ref){0};
-    return pack.session != old.session || pack.sequence > old.sequence;
+    sb_ref pack = wanted->pack, old = since ? since->root.manifest : (sb_ref){0};
+    if (pack.session == old.session)
+        return pack.sequence > old.sequence;
+    if (!since || pack.session == snapshot->root.manifest.session)
+        return true;
+    int pages = 0;
+    for (uint32_t i = 0; i < wanted->word_count; i++)
+        pages += __builtin_popcountll(wanted->words[i]);
+    return pages >= FOREIGN_PAGES_MIN;
 }
 
 int sb_relay_send(sbckpt_prefetcher *prefetcher, const sbckpt_snapshot *snapshot,
                   const sbckpt_snapshot *since, sbckpt_error *error)
 {
     SB_CLEANUP(sb_refset_free) sb_refset found = {0};
-    int result = sb_novelties_walk(snapshot, since, pack_note, &found, error);
-    if (result < 0)
-        return result;
+    int result = sb_novelties_walk(snapshot, since, page_note, &found, error);
+    if (result != 0)
+        return result < 0 ? result : sb_fail_memory(error);
     SB_AUTO_FREE sb_ref *packs = sb_refset_packs(&found);
     SB_AUTO_FREE uint8_t *buffer = malloc(SB_RELAYED_BYTES_MAX);
     if (!packs || !buffer)
@@ -112,7 +122,8 @@ int sb_relay_send(sbckpt_prefetcher *prefetcher, const sbckpt_snapshot *snapshot
     /* The manifest's pack goes last, so that there always is a last digest. */
     size_t count = 0;
     for (size_t i = 0; i < found.pack_count; i++)
-        if (is_new(packs[i], since) && !sb_ref_same_pack(packs[i], snapshot->root.manifest))
+        if (is_worth_sending(sb_refset_slots(&found, packs[i]), snapshot, since) &&
+            !sb_ref_same_pack(packs[i], snapshot->root.manifest))
             packs[count++] = packs[i];
     packs[count++] = sb_ref_at(snapshot->root.manifest, 0);
 
@@ -122,8 +133,15 @@ int sb_relay_send(sbckpt_prefetcher *prefetcher, const sbckpt_snapshot *snapshot
         SB_TRY(store_read(prefetcher, packs[i], &read, error));
         sb_bytes whole = {buffer, read.size <= SB_RELAYED_BYTES_MAX ? extent.got : 0};
         datagrams_send(prefetcher, packs[i], whole);
-        SB_TRY(digest_save(snapshot, i, i + 1 == count, packs[i], whole, error));
+        sbckpt_error cause;
+        result = digest_save(snapshot, i, i + 1 == count, packs[i], whole, &cause);
         cache_put(prefetcher, packs[i], whole);
+        if (result == 0)
+            continue;
+        if (!atomic_exchange(&prefetcher->has_warned, true))
+            sb_store_warn(snapshot->store, "nothing is sent while digests cannot be stored: %s",
+                          cause.message);
+        break;
     }
     return 0;
 }
@@ -143,21 +161,27 @@ static int digest_load(const sbckpt_snapshot *snapshot, uint64_t index, Pb__Dige
     return 0;
 }
 
-/* Waits while the sender is heard from. One that is silent is waited for once, not each time. */
+/*
+ * Waits while the sender is heard to be on its way to this snapshot. For a series
+ * that it does not send, it is waited for once, not each time.
+ */
 static int digest_await(sbckpt_prefetcher *prefetcher, const sbckpt_snapshot *snapshot,
                         uint64_t index, Pb__Digest **digest, sbckpt_error *error)
 {
     uint64_t start_ns = sb_now_ns(), patience_ns = prefetcher->options.patience_ns;
+    sb_ref last = snapshot->root.manifest;
+    atomic_uint_fast64_t *given_up =
+        &prefetcher->given_up[last.session % SB_COUNT(prefetcher->given_up)];
     for (;;) {
         SB_TRY(digest_load(snapshot, index, digest, error));
-        uint64_t heard_ns =
-            sb_max(prefetcher->assembly.heard_ns, prefetcher->has_given_up ? 0 : start_ns);
+        uint64_t heard_ns = sb_max(sb_assembly_heard_ns(&prefetcher->assembly, last),
+                                   *given_up == last.session ? 0 : start_ns);
         uint64_t now_ns = sb_now_ns();
         if (*digest || now_ns - heard_ns >= patience_ns || now_ns - start_ns >= DIGEST_WAIT_NS_MAX)
             break;
         sb_bell_sleep(&SB_BELL_INIT, POLL_NS);
     }
-    prefetcher->has_given_up = *digest == NULL;
+    *given_up = *digest ? 0 : last.session;
     return 0;
 }
 
@@ -194,10 +218,12 @@ static int pack_collect(sbckpt_prefetcher *prefetcher, const Pb__Digest *digest,
     SB_AUTO_FREE sb_partial *partial = sb_assembly_take(assembly, pack, digest->size_bytes);
     if (!partial)
         return 0;
-    SB_TRY(partial_repair(prefetcher, partial, error));
+    /* A digest is only a hint: the pack that it names need not exist. */
+    int result = partial_repair(prefetcher, partial, error);
+    SB_TRY(result == -EBADMSG ? 0 : result);
 
     uint8_t sum[SHA256_DIGEST_LENGTH];
-    if (!SHA256(partial->data, partial->bytes, sum) ||
+    if (result != 0 || !SHA256(partial->data, partial->bytes, sum) ||
         !sb_bytes_equal((sb_bytes){sum, sizeof(sum)},
                         (sb_bytes){digest->sha256.data, digest->sha256.len})) {
         prefetcher->rejected_packs++;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Prefetchers fill the node cache, alone or from one sender over a bad network. */
 #include "prefetch/assembly.h"
+#include "support/faults.h"
 #include "support/stores.h"
 
 #define SIZE (10 * SB_MIB)
@@ -117,13 +118,18 @@ static int datagram_carry(void *opaque, const void *data, size_t length)
     return 0;
 }
 
+static node sender_open(network *net)
+{
+    return node_open(&SBCKPT_INIT(sbckpt_prefetcher_options, .send = datagram_carry, .opaque = net,
+                                  .send_rate_bytes = 100 * SB_GIB));
+}
+
 /* Returns the bytes that left the store and the sender, and the last receiver's status. */
 static uint64_t network_run(network net, sbckpt_prefetch_status *status)
 {
     for (size_t i = 0; i < net.count; i++)
         net.receivers[i] = node_open(&SBCKPT_INIT(sbckpt_prefetcher_options, .receives = true));
-    net.sender = node_open(&SBCKPT_INIT(sbckpt_prefetcher_options, .send = datagram_carry,
-                                        .opaque = &net, .send_rate_bytes = 100 * SB_GIB));
+    net.sender = sender_open(&net);
     node_follow(&net.sender);
     uint64_t bytes = node_close(&net.sender, status);
     bytes += status->sent_bytes;
@@ -180,6 +186,81 @@ static void a_pack_with_a_forged_datagram_is_not_cached(void **state)
     assert_true(status.rejected_packs > 0);
 }
 
+static void a_sender_that_cannot_write_still_fills_its_cache(void **state)
+{
+    (void)state;
+    sbckpt_prefetch_status status;
+    network alone = {0};
+    node sender = sender_open(&alone);
+    faults_set(faults_attach(sender.store->backend),
+               &(fault_rule){FAULT_BLOB_WRITE, .code = -ENOSPC});
+    node_follow(&sender);
+    node_close(&sender, &status);
+}
+
+static void one_page_of_a_base_image_does_not_send_its_pack(void **state)
+{
+    (void)state;
+    sbckpt_snapshot *base, *run[2];
+    network alone = {0};
+    node sender = sender_open(&alone);
+    assert_ok(sbckpt_snapshot_open(home, "s@1", &base, &test_error));
+    sbckpt_writer *writer = writer_open(home, "run");
+    sbckpt_volume_spec disk =
+        SBCKPT_INIT(sbckpt_volume_spec, .name = "disk/base", .size_bytes = SIZE, .compare = true,
+                    .start = SBCKPT_START_ORIGIN, .origin = sbckpt_snapshot_volume_at(base, 0));
+    for (size_t i = 0; i < 2; i++) {
+        sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_EMPTY, SB_PAGE);
+        assert_ok(sbckpt_commit_add_volume(commit, &disk, &(unsigned){0}, &test_error));
+        assert_ok(
+            sbckpt_commit_write(commit, 0, 0, versions[0] + i * SB_PAGE, SB_PAGE, &test_error));
+        commit_finish(commit, i ? "run@2" : "run@1");
+        assert_ok(sbckpt_snapshot_open(sender.store, "run@latest", &run[i], &test_error));
+    }
+    assert_int_equal(stats_of(home, "run@2").duplicate_pages, 1);
+    assert_ok(sbckpt_prefetcher_load(sender.prefetcher, run[1], run[0], &test_error));
+    sbckpt_prefetch_status status = SBCKPT_INIT(sbckpt_prefetch_status);
+    sbckpt_prefetcher_get_status(sender.prefetcher, &status);
+    assert_in_range(status.sent_bytes, 1, SB_PAGE);
+
+    sbckpt_writer_close(writer);
+    sbckpt_snapshot_close(base);
+    sbckpt_snapshot_close(run[0]);
+    sbckpt_snapshot_close(run[1]);
+    node_follow(&sender);
+    node_close(&sender, &status);
+}
+
+/* Between any two looks for a digest, a pack of some other series is heard. */
+static bool stranger_send(void *receiver, const fault_op *op)
+{
+    static uint32_t sequence;
+    uint8_t datagram[SBCKPT_DATAGRAM_BYTES_MAX];
+    size_t length = sb_datagram_encode((sb_identity){home->info.id, {1, ++sequence}},
+                                       (sb_bytes){versions[0], 1}, 0, datagram);
+    sbckpt_prefetcher_receive(receiver, datagram, length);
+    (void)op;
+    return sequence > 100;
+}
+
+static void a_sender_that_is_busy_with_another_series_is_not_waited_for(void **state)
+{
+    (void)state;
+    sbckpt_snapshot *snapshot;
+    sbckpt_prefetch_status status;
+    node one = node_open(&SBCKPT_INIT(sbckpt_prefetcher_options, .receives = true,
+                                      .patience_ns = 200 * SB_MILLISECOND));
+    faults *f = faults_attach(one.store->backend);
+    faults_set(f, &(fault_rule){FAULT_BLOB_READ, "hint.", stranger_send, one.prefetcher});
+    image_put(home, "unsent@1", "x", 1);
+    assert_ok(sbckpt_snapshot_open(one.store, "unsent@1", &snapshot, &test_error));
+    assert_ok(sbckpt_prefetcher_load(one.prefetcher, snapshot, NULL, &test_error));
+    sbckpt_snapshot_close(snapshot);
+    faults_set(f, NULL);
+    node_follow(&one);
+    node_close(&one, &status);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -188,6 +269,9 @@ int main(void)
         cmocka_unit_test(eight_receivers_cost_little_more_than_one),
         cmocka_unit_test(losses_are_repaired_from_the_store),
         cmocka_unit_test(a_pack_with_a_forged_datagram_is_not_cached),
+        cmocka_unit_test(a_sender_that_cannot_write_still_fills_its_cache),
+        cmocka_unit_test(one_page_of_a_base_image_does_not_send_its_pack),
+        cmocka_unit_test(a_sender_that_is_busy_with_another_series_is_not_waited_for),
     };
     return cmocka_run_group_tests(tests, series_make, series_free);
 }
