@@ -182,8 +182,11 @@ int sb_rados_outcome(sb_rados *rados, sb_area area, const char *name, int result
         return sb_fail(error, -EPERM, "the caps of %s do not allow this on object %s of %s",
                        rados->client, name, location);
     case ESHUTDOWN:
-        return sb_fail(error, -ENOTCONN, "cannot reach %s: Ceph has blocklisted this client",
-                       location);
+        return sb_fail(
+            error, -ENOTCONN,
+            "cannot reach %s: Ceph has blocklisted this client, which does not connect again by "
+            "itself; start the program again, or remove its entry from \"ceph osd blocklist ls\"",
+            location);
     case EIO:
         return sb_fail(error, -EBADMSG, "object %s of %s is damaged: its OSD cannot read it", name,
                        location);

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "catalog/claim.h"
 
-/* How far checkpoints can run ahead of the store, and so the longest gap that a crash leaves. */
-#define RESERVE 32
-
 struct sb_claim {
     sbckpt_store *store;
     uint64_t id;
@@ -131,8 +128,8 @@ static void record_refresh(sb_claim *claim, sb_series *next, uint64_t publishing
             settled = sb_min(settled, claim->awaited[i] - 1);
     next->settled = sb_max(next->settled, settled);
     /* While numbers can be announced, the reserve never shrinks. */
-    next->reserved =
-        claim->reservers ? sb_max(next->reserved, claim->issued + RESERVE) : next->settled;
+    next->reserved = claim->reservers ? sb_max(next->reserved, claim->issued + SB_NUMBERS_RESERVED)
+                                      : next->settled;
     for (size_t i = 0; i < claim->awaited_count; i++)
         next->reserved = sb_max(next->reserved, claim->awaited[i]);
 }

@@ -14,6 +14,8 @@
 #include "catalog/request.h"
 
 #define SB_EPOCH_ANY UINT64_MAX
+/* How far checkpoints can run ahead of the store, and so the longest gap that a crash leaves. */
+#define SB_NUMBERS_RESERVED 32
 
 typedef struct sb_claim sb_claim;
 

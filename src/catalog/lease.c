@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "catalog/lease.h"
 
-/* These last longer than a writer's claim: nobody is waiting to take them over. */
-#define DURATION_FACTOR 3
-
 struct sb_lease {
     sbckpt_store *store;
     sb_ticker ticker;
@@ -156,7 +153,7 @@ int sb_lease_retake(sb_lease *lease, const sb_lease_terms *terms, sbckpt_error *
 {
     SB_LOCKED(&lease->lock);
     lease->held = false;
-    lease->holder = sb_holder_new(DURATION_FACTOR * lease->store->lease_ns);
+    lease->holder = sb_holder_new(sb_lease_duration_ns(lease->store));
     sb_buffer_free(&lease->stored);
     SB_TRY(terms_set(lease, terms, NULL, error));
     SB_TRY(step_apply(lease, terms, STEP_WIDEN, error));

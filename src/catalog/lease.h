@@ -21,6 +21,12 @@
 
 typedef struct sb_lease sb_lease;
 
+/* These last longer than a writer's claim: nobody is waiting to take them over. */
+static inline uint64_t sb_lease_duration_ns(const sbckpt_store *store)
+{
+    return 3 * store->lease_ns;
+}
+
 typedef struct sb_root {
     sb_ref manifest;
     char id[SBCKPT_ID_BYTES]; /* SERIES@N, or just SERIES for a draft */

@@ -21,18 +21,23 @@ uint64_t sb_key_number(const char *key)
     return strtoull(slash + 1, NULL, 16);
 }
 
+uint64_t sb_key_series_id(const char *key)
+{
+    return strtoull(key + strlen(SB_ENTRY_PREFIX), NULL, 16);
+}
+
 static sb_key record_key(const char *name)
 {
     return sb_key_format(SB_SERIES_PREFIX "%s", name);
 }
 
-static void series_init(sb_series *series, const char *name)
+void sb_series_init(sb_series *series, const char *name)
 {
     *series = (sb_series){.shard = sb_shard_name((unsigned)(sb_text_hash(name) % SB_SHARDS))};
     snprintf(series->name, sizeof(series->name), "%s", name);
 }
 
-static void stored_set(sb_series *series, sb_bytes value)
+void sb_series_set_stored(sb_series *series, sb_bytes value)
 {
     series->stored_length = sb_min(value.length, sizeof(series->stored));
     if (value.length > 0)
@@ -43,7 +48,7 @@ int sb_series_parse(const sbckpt_store *store, const sb_pair *pair, sb_series *s
                     sbckpt_error *error)
 {
     const char *name = pair->key + strlen(SB_SERIES_PREFIX);
-    series_init(series, name);
+    sb_series_init(series, name);
     if (pair->value.length == 0)
         return 0;
 
@@ -69,7 +74,7 @@ int sb_series_parse(const sbckpt_store *store, const sb_pair *pair, sb_series *s
     series->draft = sb_ref_from_message(record->draft);
     series->journal_first = record->journal_first;
     series->journal_end = record->journal_end;
-    stored_set(series, pair->value);
+    sb_series_set_stored(series, pair->value);
     return 0;
 }
 
@@ -92,7 +97,7 @@ static void record_put(sb_series *series, sb_edit *edit)
     record.draft = sb_ref_to_message(series->draft, &draft);
     record.journal_first = series->journal_first;
     record.journal_end = series->journal_end;
-    stored_set(series, sb_edit_set(edit, record_key(series->name).text, &record.base));
+    sb_series_set_stored(series, sb_edit_set(edit, record_key(series->name).text, &record.base));
 }
 
 static void record_remove(const sb_series *series, sb_series *next, sb_edit *edit)
@@ -102,13 +107,13 @@ static void record_remove(const sb_series *series, sb_series *next, sb_edit *edi
     for (size_t i = 0; i < SB_COUNT(kinds); i++)
         sb_edit_remove_prefix(edit, sb_series_prefix(series, kinds[i]).text);
     sb_edit_set(edit, record_key(series->name).text, NULL);
-    series_init(next, series->name);
+    sb_series_init(next, series->name);
 }
 
 int sb_series_load(sbckpt_store *store, const char *name, sb_series *series, sbckpt_error *error)
 {
     SB_TRY(sbckpt_series_name_check(name, error));
-    series_init(series, name);
+    sb_series_init(series, name);
     return sb_series_reload(store, series, error);
 }
 

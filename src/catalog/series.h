@@ -12,6 +12,7 @@
 #include "catalog/name.h"
 
 #define SB_SERIES_PREFIX "n/"
+#define SB_ENTRY_PREFIX "s/"
 
 /* The first letter of a key. The series' id follows it. */
 typedef enum sb_key_kind {
@@ -43,6 +44,13 @@ sb_key sb_series_prefix(const sb_series *series, sb_key_kind kind);
 sb_key sb_series_key(const sb_series *series, sb_key_kind kind, uint64_t number);
 /* The number at the end of a key, or 0 if it has none. */
 uint64_t sb_key_number(const char *key);
+/* The id in a key that starts with a kind and a slash, or 0 if it has none. */
+uint64_t sb_key_series_id(const char *key);
+
+/* A series that does not exist. */
+void sb_series_init(sb_series *series, const char *name);
+/* Sets the value that the next change is guarded by. */
+void sb_series_set_stored(sb_series *series, sb_bytes value);
 
 /* It is no failure if the series does not exist. */
 int sb_series_load(sbckpt_store *store, const char *name, sb_series *series, sbckpt_error *error);

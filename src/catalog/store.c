@@ -7,9 +7,8 @@
 
 #include "util/units.h"
 
-/* Every table has the store's record under this key. The one in STORE_TABLE is written last. */
+/* Every table has the store's record under this key. The one in SB_STORE_TABLE is written last. */
 #define STORE_KEY "store"
-#define STORE_TABLE "store"
 #define PART_COUNT (SB_SHARDS + 2)
 
 sb_table_name sb_shard_name(unsigned shard)
@@ -19,7 +18,7 @@ sb_table_name sb_shard_name(unsigned shard)
     return name;
 }
 
-/* The tables other than STORE_TABLE, in the order in which they are made. */
+/* The tables other than SB_STORE_TABLE, in the order in which they are made. */
 static sb_table_name part_name(unsigned part)
 {
     if (part < SB_SHARDS)
@@ -64,6 +63,23 @@ static int table_make(sbckpt_store *store, const char *table, const Pb__Store *r
     return result == -EEXIST ? 0 : result;
 }
 
+int sb_store_has_table(sbckpt_store *store, const char *table, bool *exists, sbckpt_error *error)
+{
+    const char *key = STORE_KEY;
+    SB_AUTO_BUFFER sb_buffer value = {0};
+    int result = store->backend->ops->table_get(store->backend, table, &key, &value, 1, error);
+    *exists = result == 0;
+    return result == -ENOENT ? 0 : result;
+}
+
+int sb_store_table_remake(sbckpt_store *store, const char *table, sbckpt_error *error)
+{
+    Pb__Store record = PB__STORE__INIT;
+    record.id = store->info.id;
+    record.data_pool = (char *)(store->info.data_pool ? store->info.data_pool : "");
+    return table_make(store, table, &record, error);
+}
+
 static int record_adopt(sbckpt_store *store, const Pb__Store *record, sbckpt_error *error)
 {
     store->info.id = record->id;
@@ -75,7 +91,7 @@ static int record_adopt(sbckpt_store *store, const Pb__Store *record, sbckpt_err
     return store->backend->ops->set_data_pool(store->backend, record->data_pool, error);
 }
 
-/* What there is of a store that lacks STORE_TABLE. */
+/* What there is of a store that lacks SB_STORE_TABLE. */
 typedef struct remains {
     Pb__Store *record; /* of any table that exists */
     sb_table_name missing;
@@ -116,7 +132,8 @@ static int remains_check(sbckpt_store *store, const remains *found, sbckpt_error
     if (has_packs <= 0)
         return has_packs;
     return sb_fail(error, -EBADMSG,
-                   "the catalog of %s is damaged: its objects " STORE_TABLE " and %s are missing",
+                   "the catalog of %s is damaged: its objects " SB_STORE_TABLE
+                   " and %s are missing; see \"cpstore repair\"",
                    store->backend->location, found->missing.text);
 }
 
@@ -138,24 +155,29 @@ static int store_create(sbckpt_store *store, const remains *found, const sbckpt_
     for (unsigned part = 1; part < PART_COUNT; part++)
         SB_TRY(table_make(store, part_name(part).text, *record, error));
     store->info.created = true;
-    return table_make(store, STORE_TABLE, *record, error);
+    return table_make(store, SB_STORE_TABLE, *record, error);
 }
+
+/* In place of a layout: nothing is created, and a store that has lost tables is opened. */
+static const sbckpt_layout as_it_remains;
 
 static int store_load(sbckpt_store *store, const sbckpt_layout *layout, sbckpt_error *error)
 {
     SB_AUTO_MESSAGE Pb__Store *record = NULL;
-    SB_TRY(record_read(store, STORE_TABLE, &record, error));
+    SB_TRY(record_read(store, SB_STORE_TABLE, &record, error));
     if (record)
         return record_adopt(store, record, error);
 
     SB_CLEANUP(remains_free) remains found = {0};
     SB_TRY(remains_find(store, &found, error));
+    if (layout == &as_it_remains && found.record)
+        return record_adopt(store, found.record, error);
     if (!layout && found.record)
         return sb_fail(error, -EBADMSG,
-                       "%s is incomplete: its object " STORE_TABLE
+                       "%s is incomplete: its object " SB_STORE_TABLE
                        " is missing; \"cpstore init\" restores it if nothing else is lost",
                        store->backend->location);
-    if (!layout)
+    if (!layout || layout == &as_it_remains)
         return sb_fail(error, -ENODEV, "there is no store at %s; \"cpstore init\" creates one",
                        store->backend->location);
     SB_TRY(store_create(store, &found, layout, &record, error));
@@ -248,6 +270,16 @@ int sb_store_connect(const char *given, const sbckpt_store_options *given_option
     SB_TRY(location_decide(given, &location, error));
     SB_TRY(options_decide(given_options, &options, error));
     return sb_backend_open(location, &options, NULL, backend, error);
+}
+
+int sb_store_open_remains(const char *location, const sbckpt_store_options *given,
+                          sbckpt_store **store, sbckpt_error *error)
+{
+    sbckpt_store_options options;
+    sb_backend *backend;
+    SB_TRY(options_decide(given, &options, error));
+    SB_TRY(sb_store_connect(location, given, &backend, error));
+    return sb_store_attach(backend, &options, &as_it_remains, store, error);
 }
 
 static int store_open(const char *location, const sbckpt_store_options *given,

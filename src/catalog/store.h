@@ -9,6 +9,7 @@
 #define SB_STORE_FORMAT 1
 #define SB_SHARDS 16
 #define SB_SHARD_PREFIX "catalog."
+#define SB_STORE_TABLE "store"
 #define SB_LEASES_TABLE "leases"
 #define SB_DAMAGE_TABLE "damage"
 
@@ -47,6 +48,13 @@ int sb_store_attach(sb_backend *backend, const sbckpt_store_options *options,
 /* Opens the backend that sbckpt_store_open() would, whether or not it holds a store. */
 int sb_store_connect(const char *location, const sbckpt_store_options *options,
                      sb_backend **backend, sbckpt_error *error);
+
+/* As sbckpt_store_open(), but any one of the store's tables will do. */
+int sb_store_open_remains(const char *location, const sbckpt_store_options *options,
+                          sbckpt_store **store, sbckpt_error *error);
+int sb_store_has_table(sbckpt_store *store, const char *table, bool *exists, sbckpt_error *error);
+/* Makes a lost table again, empty. */
+int sb_store_table_remake(sbckpt_store *store, const char *table, sbckpt_error *error);
 
 /* Passes a line to the store's on_warning. */
 __attribute__((format(printf, 2, 3))) void sb_store_warn(sbckpt_store *store, const char *format,

@@ -17,7 +17,7 @@ static const char *remedy_for(int code)
         return "ask for the right to use the store: the caps in producer.caps, or the folder's "
                "permissions";
     case EBADMSG:
-        return "bring back the disk or the OSD that was lost, or restore the store from a copy";
+        return "bring back the disk or the OSD that was lost; failing that, run \"cpstore repair\"";
     case ENOTSUP:
         return "use a newer sbckpt";
     case ETIMEDOUT:

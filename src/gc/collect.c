@@ -177,7 +177,8 @@ int sbckpt_store_gc(sbckpt_store *store, const sbckpt_gc_options *options, sbckp
 
     int result = sb_live_find(&job.throttle, NULL, &job.live, error);
     if (result == -EBADMSG)
-        sb_error_suffix(error, "; gc frees nothing until what is damaged is repaired or removed");
+        sb_error_suffix(error, "; gc frees nothing until what is damaged is repaired or removed; "
+                               "start with \"cpstore verify\"");
     if (result == -EBUSY)
         sb_error_suffix(error, "; gc frees nothing until that lease ends");
     SB_TRY(result);

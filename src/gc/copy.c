@@ -31,12 +31,14 @@ static int kinship_check(sb_copier *job, const sb_entry *wanted)
     SB_TRY(sb_entry_load(job->to, &here, here.latest, &newest, job->error));
     SB_TRY(sb_series_load(job->from, wanted->series, &there, job->error));
     SB_TRY(sb_entry_load(job->from, &there, here.latest, &twin, job->error));
-    if (!newest.message || !sb_ref_is_hole(here.draft))
+    if (!sb_ref_is_hole(here.draft))
         return series_refuse(job, here.name);
-    uint64_t first_series = sb_entry_lineage(&newest).series_id;
-    bool is_kin = twin.message ? sb_entries_are_twins(&newest, &twin)
-                               : first_series == wanted->series_id ||
-                                     first_series == sb_entry_lineage(wanted).series_id;
+    /* A series that has been emptied still takes back its own. */
+    uint64_t first_series = newest.message ? sb_entry_lineage(&newest).series_id : here.id;
+    bool is_kin = newest.message && twin.message
+                      ? sb_entries_are_twins(&newest, &twin)
+                      : first_series == wanted->series_id ||
+                            first_series == sb_entry_lineage(wanted).series_id;
     return is_kin ? 0 : series_refuse(job, here.name);
 }
 
@@ -56,7 +58,10 @@ static int writer_start(sb_copier *job, const sb_entry *wanted)
     SB_TRY(sbckpt_writer_open(job->to, wanted->series,
                               &SBCKPT_INIT(sbckpt_writer_options, .codec = job->options.codec),
                               &job->writer, job->error));
-    return kinship_check(job, wanted);
+    int result = kinship_check(job, wanted);
+    if (result != 0)
+        sbckpt_writer_close(SB_STEAL(job->writer));
+    return result;
 }
 
 static bool has_tag(const sbckpt_info *info, const char *tag)
@@ -124,6 +129,7 @@ static int snapshot_copy(sb_copier *job, const sb_entry *wanted, bool *is_gone)
 typedef struct series_copy {
     sb_copier *job;
     uint64_t latest; /* so that a running writer cannot keep it going for ever */
+    uint64_t damaged_count;
     bool is_done;
 } series_copy;
 
@@ -131,13 +137,20 @@ static int entry_copy(void *opaque, const sb_entry *entry)
 {
     series_copy *walk = opaque;
     walk->is_done = entry->info.number > walk->latest;
-    return walk->is_done ? 1 : snapshot_copy(walk->job, entry, &(bool){false});
+    int result = walk->is_done ? 1 : snapshot_copy(walk->job, entry, &(bool){false});
+    if (result != -EBADMSG)
+        return result;
+    /* A copy may be the rescue of what is left. */
+    sb_store_warn(walk->job->from, "%s is not copied: %s", entry->id, walk->job->error->message);
+    walk->damaged_count++;
+    return 0;
 }
 
 int sbckpt_store_copy(sbckpt_store *from, const char *id_or_series, sbckpt_store *to,
                       const sbckpt_copy_options *options, sbckpt_error *error)
 {
-    SB_CLEANUP(copier_free) sb_copier job = {from, to, .error = error};
+    sbckpt_error unused;
+    SB_CLEANUP(copier_free) sb_copier job = {from, to, .error = error ? error : &unused};
     SB_TRY(sb_options_load(&job.options, sizeof(job.options), options, error));
     if (strchr(id_or_series, '@')) {
         bool is_gone = false;
@@ -156,5 +169,9 @@ int sbckpt_store_copy(sbckpt_store *from, const char *id_or_series, sbckpt_store
                       series.name);
     series_copy walk = {&job, series.latest};
     int result = sb_entries_scan(from, &series, 0, 0, entry_copy, &walk, error);
-    return walk.is_done ? 0 : result;
+    SB_TRY(walk.is_done ? 0 : result);
+    if (walk.damaged_count == 0)
+        return 0;
+    return sb_fail(error, -EBADMSG, "%s is copied but for %" PRIu64 " damaged snapshot%s",
+                   series.name, walk.damaged_count, walk.damaged_count == 1 ? "" : "s");
 }

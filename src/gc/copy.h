@@ -23,7 +23,7 @@ typedef struct sb_relative {
 typedef struct sb_copier {
     sbckpt_store *from, *to;
     sbckpt_copy_options options;
-    sbckpt_error *error;
+    sbckpt_error *error;   /* never NULL */
     sbckpt_writer *writer; /* once there is something to copy */
     sb_relative relatives[SB_RELATIVES_MAX];
     size_t relative_count;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "gc/leases.h"
 
-#include "catalog/series.h"
+#include "catalog/list.h"
 
 static void lease_free(sb_seen_lease *lease)
 {
@@ -33,33 +33,51 @@ typedef struct reading {
     sbckpt_store *store;
     sb_turn *turn;
     sb_lease_list *list;
+    bool keeps_damaged; /* with no message, and a holder of whom nothing is known */
     sbckpt_error *error;
 } reading;
+
+static int lease_parse(const reading *job, const sb_pair *pair, Pb__Lease **result)
+{
+    SB_AUTO_MESSAGE Pb__Lease *message = NULL;
+    SB_TRY(sb_value_open(job->store, SB_LEASES_TABLE, pair, &pb__lease__descriptor, &message,
+                         job->error));
+    if (!message_is_valid(message))
+        return sb_value_invalid(job->store, SB_LEASES_TABLE, pair->key, job->error);
+    *result = SB_STEAL(message);
+    return 0;
+}
 
 static int lease_accept(void *opaque, const sb_pair *pair)
 {
     const reading *job = opaque;
     sb_lease_list *list = job->list;
     SB_AUTO_MESSAGE Pb__Lease *message = NULL;
-    SB_TRY(sb_value_open(job->store, SB_LEASES_TABLE, pair, &pb__lease__descriptor, &message,
-                         job->error));
-    if (!message_is_valid(message))
-        return sb_value_invalid(job->store, SB_LEASES_TABLE, pair->key, job->error);
+    int result = lease_parse(job, pair, &message);
+    if (result != 0 && !(result == -EBADMSG && job->keeps_damaged))
+        return result;
     if (!SB_ARRAY_GROW(list->items, list->capacity, list->count))
         return sb_fail_memory(job->error);
 
+    sb_holder unknown = {
+        .id = 1, .duration_ns = sb_lease_duration_ns(job->store), .beat_time_ns = sb_wall_ns()};
     sb_seen_lease *lease = &list->items[list->count++];
     *lease = (sb_seen_lease){sb_key_format("%s", pair->key),
-                             .holder = sb_holder_from_message(message->holder)};
+                             .holder = message ? sb_holder_from_message(message->holder) : unknown};
     lease->message = SB_STEAL(message);
     sb_buffer_put(&lease->stored, pair->value.data, pair->value.length);
     return lease->stored.failed ? sb_fail_memory(job->error) : sb_turn_beat(job->turn, job->error);
 }
 
+static int leases_scan(reading job)
+{
+    return sb_table_scan(job.store, SB_LEASES_TABLE, SB_LEASE_PREFIX, "", 0, lease_accept, &job,
+                         job.error);
+}
+
 int sb_leases_read(sbckpt_store *store, sb_turn *turn, sb_lease_list *list, sbckpt_error *error)
 {
-    return sb_table_scan(store, SB_LEASES_TABLE, SB_LEASE_PREFIX, "", 0, lease_accept,
-                         &(reading){store, turn, list, error}, error);
+    return leases_scan((reading){store, turn, list, .error = error});
 }
 
 /* The wall clock only chooses whom to watch. It may be behind the holder's, too. */
@@ -70,9 +88,15 @@ static bool looks_fresh(const sb_holder *holder)
            holder->beat_time_ns < now_ns + duration_ns;
 }
 
+static bool is_released(const sb_seen_lease *lease)
+{
+    return lease->message && lease->message->released;
+}
+
+/* A living holder mends a damaged lease with its next beat. */
 static bool looks_lapsed(const sb_seen_lease *lease)
 {
-    return lease->message->released || !looks_fresh(&lease->holder) ||
+    return !lease->message || is_released(lease) || !looks_fresh(&lease->holder) ||
            sb_vigil_look(&(sb_vigil){0}, &lease->holder) == SB_LIFE_DEAD;
 }
 
@@ -97,11 +121,10 @@ size_t sb_lease_list_drop_lapsed(sb_lease_list *list)
 }
 
 /* The record is rewritten even if it is fenced: an update that lifts that may be on its way. */
-static int series_fence(void *opaque, sb_series *next, sb_edit *edit, sbckpt_error *error)
+static int fence_set(void *writer_id, sb_series *next, sb_edit *edit, sbckpt_error *error)
 {
     (void)error;
-    const Pb__Lease *lease = opaque;
-    if (next->id == 0 || next->writer.id != lease->writer)
+    if (next->id == 0 || next->writer.id != *(const uint64_t *)writer_id)
         return -EALREADY;
     next->fenced = true;
     edit->frees_space = true;
@@ -109,12 +132,25 @@ static int series_fence(void *opaque, sb_series *next, sb_edit *edit, sbckpt_err
 }
 
 /* From here on, the writer publishes only after it has changed its lease. */
-static int writer_fence(sbckpt_store *store, Pb__Lease *lease, sbckpt_error *error)
+static int writer_fence(sbckpt_store *store, const char *name, uint64_t writer_id,
+                        sbckpt_error *error)
 {
     sb_series series;
-    SB_TRY(sb_series_load(store, lease->series, &series, error));
-    int result = sb_series_change(store, &series, series_fence, lease, error);
+    SB_TRY(sb_series_load(store, name, &series, error));
+    int result = sb_series_change(store, &series, fence_set, &writer_id, error);
     return result == -EALREADY ? 0 : result;
+}
+
+static int series_fence(void *opaque, const sb_series *series)
+{
+    const reading *job = opaque;
+    return series->writer.id ? writer_fence(job->store, series->name, series->writer.id, job->error)
+                             : 0;
+}
+
+int sb_writers_fence(sbckpt_store *store, sbckpt_error *error)
+{
+    return sb_series_scan(store, series_fence, &(reading){store, .error = error}, error);
 }
 
 static int lease_has_changed(sbckpt_store *store, const sb_seen_lease *lease, bool *changed,
@@ -130,8 +166,11 @@ static int lease_has_changed(sbckpt_store *store, const sb_seen_lease *lease, bo
 static int lease_end(sb_throttle *throttle, const sb_seen_lease *lease, uint64_t *ended,
                      sbckpt_error *error)
 {
-    if (lease->message->session != 0 && !lease->message->released)
-        SB_TRY(writer_fence(throttle->store, lease->message, error));
+    const Pb__Lease *message = lease->message;
+    if (!message) /* it may be any writer's */
+        SB_TRY(sb_writers_fence(throttle->store, error));
+    else if (message->session != 0 && !message->released)
+        SB_TRY(writer_fence(throttle->store, message->series, message->writer, error));
 
     SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
     sb_edit_guard(&edit, lease->key.text, sb_buffer_bytes(&lease->stored));
@@ -158,7 +197,7 @@ static int suspect_look(sb_throttle *throttle, const sb_seen_lease *lease, suspe
 {
     SB_TRY(lease_has_changed(throttle->store, lease, &state->is_settled, error));
     if (state->is_settled ||
-        (!lease->message->released && sb_vigil_look(&state->vigil, &lease->holder) != SB_LIFE_DEAD))
+        (!is_released(lease) && sb_vigil_look(&state->vigil, &lease->holder) != SB_LIFE_DEAD))
         return 0;
     state->is_settled = true;
     return lease_end(throttle, lease, ended, error);
@@ -167,7 +206,7 @@ static int suspect_look(sb_throttle *throttle, const sb_seen_lease *lease, suspe
 int sb_leases_reap(sb_throttle *throttle, uint64_t *ended, sbckpt_error *error)
 {
     SB_CLEANUP(sb_lease_list_free) sb_lease_list list = {0};
-    SB_TRY(sb_leases_read(throttle->store, &(sb_turn){0}, &list, error));
+    SB_TRY(leases_scan((reading){throttle->store, &(sb_turn){0}, &list, true, error}));
     list_filter(&list, true);
     SB_AUTO_FREE suspect *suspects = calloc(list.count + 1, sizeof(*suspects));
     if (!suspects)

@@ -31,7 +31,13 @@ static inline bool sb_lease_shields(const sb_seen_lease *lease, sb_ref pack)
            pack.sequence >= lease->message->first_sequence;
 }
 
-/* Ends the leases that are released, or whose holders are dead. Adds their number to `ended`. */
+/* After this, no writer publishes before it has renewed its lease, or found it gone. */
+int sb_writers_fence(sbckpt_store *store, sbckpt_error *error);
+
+/*
+ * Ends the leases that are released, or whose holders are dead, damaged ones too.
+ * Adds their number to `ended`.
+ */
 int sb_leases_reap(sb_throttle *throttle, uint64_t *ended, sbckpt_error *error);
 
 /* For a dry run: drops those that look as if reaping would end them, and returns how many. */

@@ -174,14 +174,39 @@ static int pack_bases_mark(sb_shelf *shelf, sb_marks *marks, sb_ref pack, const 
     return 0;
 }
 
+static int base_mark(void *marks, size_t index, const sb_record *record, sbckpt_error *error)
+{
+    (void)index;
+    bool is_marked = record->kind != SB_RECORD_DELTA || record_mark(marks, record->base);
+    return is_marked ? 0 : sb_fail_memory(error);
+}
+
+/* No reader needs the index, so its loss must not cost the snapshots: the records tell the same. */
+static int pack_bases_read(sb_shelf *shelf, sb_marks *marks, sb_ref pack, sbckpt_error *error)
+{
+    const sb_slots *slots = sb_refset_slots(&marks->records, pack);
+    SB_AUTO_FREE sb_ref *refs = calloc((size_t)slots->word_count * 64, sizeof(*refs));
+    if (!refs)
+        return sb_fail_memory(error);
+    size_t count = 0;
+    for (uint32_t slot = 0; slot < slots->word_count * 64; slot++)
+        if (sb_slots_has(slots, slot))
+            refs[count++] = sb_ref_at(pack, slot);
+    return sb_shelf_fetch(shelf, refs, count, base_mark, marks, error);
+}
+
 static int packs_bases_mark(sb_shelf *shelf, sb_marks *marks, const sb_ref *packs, size_t count,
                             sbckpt_error *error)
 {
     const sb_index *indexes[INDEXES_AT_ONCE] = {0};
-    int result = sb_shelf_indexes(shelf, packs, count, indexes, error);
+    int read = sb_shelf_indexes(shelf, packs, count, indexes, error);
+    int result = read == -EBADMSG ? 0 : read;
     for (size_t i = 0; i < count; i++) {
-        if (result == 0)
+        if (result == 0 && indexes[i])
             result = pack_bases_mark(shelf, marks, packs[i], indexes[i], error);
+        else if (result == 0)
+            result = count > 1 ? packs_bases_mark(shelf, marks, &packs[i], 1, error)
+                               : pack_bases_read(shelf, marks, packs[i], error);
         sb_item_drop(indexes[i]);
     }
     return result;

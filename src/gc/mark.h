@@ -33,7 +33,8 @@ int sb_mark_manifests(sb_shelf *shelf, sb_marks *marks, const sb_ref *manifests,
 
 /*
  * Adds the bases of the marked deltas; call it last. It reads the index of every
- * marked pack, and fails with -EBADMSG if one lacks a marked record.
+ * marked pack, or the records if that is damaged, and fails with -EBADMSG if one
+ * lacks a marked record.
  */
 int sb_mark_bases(sb_shelf *shelf, sb_marks *marks, sbckpt_error *error);
 

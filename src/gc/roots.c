@@ -95,7 +95,7 @@ static sb_root_series *series_find(const reading *job, uint64_t id)
 static int entry_accept(void *opaque, const sb_pair *pair)
 {
     const reading *job = opaque;
-    sb_root_series *owner = series_find(job, strtoull(pair->key + strlen("s/"), NULL, 16));
+    sb_root_series *owner = series_find(job, sb_key_series_id(pair->key));
     sb_series series = {.shard = job->shard};
     stpcpy(series.name, owner ? owner->name : "");
 
@@ -162,7 +162,7 @@ static int shard_read(reading *job, unsigned shard)
     size_t count = roots->series_count - job->first_series;
     if (count > 0)
         qsort(roots->series + job->first_series, count, sizeof(sb_root_series), id_order);
-    SB_TRY(entries_read(job, (const char[]){SB_KEY_ENTRY, '/', '\0'}));
+    SB_TRY(entries_read(job, SB_ENTRY_PREFIX));
     if (count == 0)
         return sb_turn_beat(job->turn, job->error);
     return sb_table_scan(job->store, table, SB_SERIES_PREFIX, "", 0, record_check, job, job->error);

@@ -145,7 +145,7 @@ static int verdict(const sb_verifier *job)
         is_lost ? "has missing or damaged objects"
                 : "has objects that cannot be reached, though none is known to be lost",
         job->catalog_is_hit ? "; the catalog itself is hit, so more may be affected than "
-                              "can be named"
+                              "can be named; see \"cpstore repair\""
                             : "");
 }
 

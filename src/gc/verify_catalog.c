@@ -3,6 +3,7 @@
 #include "gc/verify.h"
 
 #include "catalog/cut.h"
+#include "catalog/orphans.h"
 
 static const char *const other_tables[] = {SB_LEASES_TABLE, SB_DAMAGE_TABLE};
 
@@ -14,6 +15,7 @@ typedef struct inspection {
     const sb_series *series;
     const char *name; /* the job's copy of the series' */
     uint64_t count;
+    size_t damaged_records;
     sbckpt_error cause;
     int fatal; /* a callback's own failure, which is no problem of the table */
 } inspection;
@@ -174,8 +176,23 @@ static int record_accept(void *opaque, const sb_pair *pair)
     int result = sb_series_parse(look->job->store, pair, &series, &look->cause);
     if (result == 0)
         return look->fatal = series_check(look->job, &series);
+    look->damaged_records++;
     bool has_name = sbckpt_series_name_check(series.name, NULL) == 0;
     return failure_report(look, result, has_name ? series.name : NULL, 0);
+}
+
+/* A damaged record, which has been reported, accounts for one orphan. */
+static int shard_check(inspection *look)
+{
+    sbckpt_store *store = look->job->store;
+    SB_CLEANUP(sb_orphans_free) sb_orphans orphans = {0};
+    SB_TRY(keys_scan(look, SB_SERIES_PREFIX, record_accept));
+    SB_TRY(sb_orphans_find(store, look->table, &orphans, &look->cause));
+    if (orphans.count <= look->damaged_records)
+        return 0;
+    return sb_fail(&look->cause, -EBADMSG,
+                   "%s in %s is damaged: it has snapshots whose series has lost its record",
+                   look->table, store->info.location);
 }
 
 typedef struct table_probe {
@@ -207,8 +224,7 @@ static int tables_check(sb_verifier *job)
         int result = tables[i].result;
         if (!sb_is_unreachable(result)) {
             sbckpt_error first = look->cause;
-            int scanned = i < SB_SHARDS ? keys_scan(look, SB_SERIES_PREFIX, record_accept)
-                                        : keys_scan(look, "", value_accept);
+            int scanned = i < SB_SHARDS ? shard_check(look) : keys_scan(look, "", value_accept);
             if (scanned != 0)
                 result = scanned;
             else

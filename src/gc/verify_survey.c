@@ -285,7 +285,7 @@ static int pages_check(sb_survey *survey)
     SB_TRY(rest_collect(survey, &bases, &whole, false, &rest));
     SB_TRY(packs_check(survey, &rest, (page_pass){&rest}));
 
-    /* gc needs the index of every pack, also of one that has no live page. */
+    /* gc reads the index of every pack, also of one that has no live page. */
     sb_refset_free(&rest);
     SB_TRY(rest_collect(survey, &survey->probed, &survey->pages, true, &rest));
     return packs_check(survey, &rest, (page_pass){&(sb_refset){0}});

@@ -17,6 +17,10 @@ void fuzz_make_seeds(void);
 /* Adds an input to the corpus, which is the folder named by the first argument. */
 void fuzz_seed(sb_bytes input);
 
+/* A poll's sleep takes no time, and moves the clock on. This is called in its place, unless NULL.
+ */
+extern void (*fuzz_on_sleep)(void);
+
 /* For a call that has no reason to fail. */
 void fuzz_must(int result, const sbckpt_error *error);
 

@@ -4,6 +4,7 @@
 #include "memory.h"
 #include "pack/delta.h"
 #include "pack/shelf.h"
+#include "support/memory_backend.h"
 
 #define RECORDS_MAX 32
 
@@ -36,7 +37,7 @@ static void shelf_try(sb_shelf *shelf)
 
 static void pack_try(sb_bytes input)
 {
-    sb_backend *backend = memory_load((sb_bytes){0});
+    sb_backend *backend = memory_backend_open(NULL);
     memory_set(backend, "", sb_pack_name_of(identity.ref).text, input);
     sb_shelf shelf;
     fuzz_must(sb_shelf_init(&shelf, backend, identity.store, NULL), NULL);

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Each input is a whole store, which is read, verified, measured, collected and recovered. */
+/* Each input is a whole store, which is read, verified, measured, repaired, collected and
+ * recovered. */
 #include "catalog/damage.h"
 #include "catalog/list.h"
 #include "fuzz.h"
+#include "gc/repair.h"
 #include "memory.h"
 #include "reader/trail.h"
 #include "writer/journal.h"
@@ -13,11 +15,6 @@
 
 static const sbckpt_writer_options small_writer = {sizeof(small_writer), .memory_bytes = 1,
                                                    .workers = 1};
-
-static int store_load(sb_bytes input, sbckpt_store **store, sbckpt_error *error)
-{
-    return sb_store_attach(memory_load(input), &(sbckpt_store_options){0}, NULL, store, error);
-}
 
 static int snapshot_read(void *store, const sbckpt_info *info)
 {
@@ -49,30 +46,19 @@ static int series_read(void *store, const sbckpt_series_info *series)
     return 0;
 }
 
-static int lease_parse(void *store, const sb_pair *pair)
-{
-    SB_AUTO_MESSAGE Pb__Lease *lease = NULL;
-    if (sb_value_open(store, SB_LEASES_TABLE, pair, &pb__lease__descriptor, &lease, NULL) == 0)
-        sb_holder_from_message(lease->holder);
-    return 1;
-}
-
-/* A collector would wait for whoever holds a lease. */
-static void garbage_weigh(sbckpt_store *store)
+static void catalog_repair(sbckpt_store *store)
 {
     sbckpt_error error;
-    if (sb_table_scan(store, SB_LEASES_TABLE, "", "", 0, lease_parse, store, &error) == 0)
-        sbckpt_store_gc(store, &SBCKPT_INIT(sbckpt_gc_options, .dry_run = true), &error);
+    for (unsigned shard = 0; shard < SB_SHARDS; shard++)
+        sb_repair_series(&(sb_repairer){store, .error = &error}, sb_shard_name(shard).text);
 }
 
-/* A series that has a writer is left alone, since waiting that out takes time. */
 static void journal_fold(sbckpt_store *store)
 {
     sbckpt_error error;
     sb_series series;
     sbckpt_writer *writer;
-    if (sb_series_load(store, SERIES, &series, &error) == 0 && series.writer.id == 0 &&
-        !sb_ref_is_hole(series.draft) &&
+    if (sb_series_load(store, SERIES, &series, &error) == 0 && !sb_ref_is_hole(series.draft) &&
         sbckpt_writer_open(store, SERIES, &small_writer, &writer, &error) == 0)
         sbckpt_writer_close(writer);
 }
@@ -81,12 +67,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
 {
     sbckpt_error error;
     sbckpt_store *store;
-    if (store_load((sb_bytes){data, length}, &store, &error) != 0)
+    if (memory_load((sb_bytes){data, length}, &store, &error) != 0)
         return 0;
     sbckpt_store_list(store, series_read, store, &error);
     sbckpt_store_verify(store, NULL, &SBCKPT_INIT(sbckpt_verify_options, .deep = true), &error);
     sbckpt_store_measure(store, NULL, NULL, &error);
-    garbage_weigh(store);
+    catalog_repair(store);
+    sbckpt_store_gc(store, &SBCKPT_INIT(sbckpt_gc_options, .thorough = true), &error);
     journal_fold(store);
     sbckpt_store_close(store);
     return 0;
@@ -144,16 +131,9 @@ static int seeds_make(sbckpt_store *store, sbckpt_error *error)
 
 void fuzz_make_seeds(void)
 {
-    Pb__Store record = PB__STORE__INIT;
-    record.id = 1;
-    SB_AUTO_BUFFER sb_buffer value = {0};
-    sb_value_seal("store", &record.base, &value);
-    sb_backend *backend = memory_load((sb_bytes){0});
-    memory_set(backend, "store", "store", sb_buffer_bytes(&value));
-
     sbckpt_error error;
     sbckpt_store *store;
-    fuzz_must(sb_store_attach(backend, &(sbckpt_store_options){0}, NULL, &store, &error), &error);
+    fuzz_must(memory_load((sb_bytes){0}, &store, &error), &error);
     fuzz_must(seeds_make(store, &error), &error);
     sbckpt_store_close(store);
 }

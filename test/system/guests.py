@@ -3,10 +3,12 @@
 
 import re
 import shutil
+import time
 from urllib.parse import unquote
 
 import pytest
 
+from devkit.harness import DEFAULT_TIMEOUT_S
 from devkit.harness.monitor import CommandError
 
 PAGE_BYTES = 4096
@@ -45,6 +47,13 @@ def create_base(node, size="8M"):
 
 def ids(node, series):
     return [snapshot["id"] for snapshot in node.cpstore_json("ls", series)]
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + DEFAULT_TIMEOUT_S
+    while not condition():
+        assert time.monotonic() < deadline, f"waited in vain until {what}"
+        time.sleep(0.1)
 
 
 def set_option(vm, name, value):

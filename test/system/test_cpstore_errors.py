@@ -140,7 +140,7 @@ def test_a_damaged_object(node, new_node, store, disk, harm):
     assert cold.cpstore("resolve", "s@latest") == "s@1"
 
 
-def test_a_frozen_and_then_a_full_cluster(node, new_cluster, disk):
+def test_a_frozen_a_full_and_a_blocklisting_cluster(node, new_cluster, disk):
     cluster = new_cluster("--osds", "1", "--osd-size", "512M")
     node.use(RadosStore(cluster, "new"))
     assert "one copy" in node.run("cpstore", "init").stderr
@@ -158,6 +158,10 @@ def test_a_frozen_and_then_a_full_cluster(node, new_cluster, disk):
         assert time.monotonic() < deadline, "the OSD never noticed that it is full"
     assert "is full" in complaint(node, 1, "import", disk, "other")
     assert_holds(node, "s@latest", disk)
+
+    # Every client of this machine, since a process's own address is not easily had.
+    cluster.ceph("osd", "blocklist", "add", "127.0.0.1:0/0")
+    assert "start the program again" in complaint(node, 5, "ls")
 
 
 def test_an_erasure_coded_store_outlives_an_osd(node, new_node, new_cluster, disk):

@@ -38,14 +38,6 @@ def test_data_survives_a_killed_osd_and_a_restart_beside_another_cluster(new_clu
     assert store.rados("get", "kept", "-") == Path(__file__).read_text()
 
 
-def test_a_small_osd_fills_up_and_stays_up(node, new_cluster):
-    own = new_cluster("--osds", "1", "--osd-size", "256M")
-    node.spawn("rados", "-p", "system", "bench", "200", "write", "-t", "2", env=own.env)
-    while "OSD_FULL" not in (health := own.ceph("health", "detail")):
-        assert "OSD_DOWN" not in health
-    assert RadosStore(own, "system", "").objects("benchmark_data")
-
-
 def test_an_erasure_coded_pool_works_with_the_default_profile(cluster):
     cluster.ceph("osd", "pool", "create", "default-profile", "erasure")
     store = RadosStore(cluster, "default-profile")

@@ -5,24 +5,12 @@ import json
 import os
 import random
 import signal
-import time
 
-from devkit.harness import DEFAULT_TIMEOUT_S
 from devkit.harness.store import RadosStore
+from guests import ids, wait_until
 
 MIB = 2**20
 SHORT_LEASE = {"SBCKPT_LEASE": "1s"}
-
-
-def wait_until(condition, what):
-    deadline = time.monotonic() + DEFAULT_TIMEOUT_S
-    while not condition():
-        assert time.monotonic() < deadline, f"waited in vain until {what}"
-        time.sleep(0.1)
-
-
-def ids(node, series):
-    return [info["id"] for info in node.cpstore_json("ls", series)]
 
 
 def import_versions(node, series, count, size=2 * MIB):
@@ -94,14 +82,21 @@ def test_an_operator_collects_every_namespace_past_a_damaged_one(node, new_node,
     assert not stores[0].objects("pack.") + stores[2].objects("pack.")
 
 
-def test_a_producer_and_a_consumer_run_through_prune_and_gc(node, new_node, rados_store):
+def test_a_producer_and_consumers_run_through_prune_gc_and_a_dead_osd(
+    node, new_node, own_rados_store
+):
+    rados_store, cluster = own_rados_store, own_rados_store.cluster
     node.cpstore("import", node.guest / "disk.img", "base")
     drive = ("-drive", "driver=sbckpt,image=base@1,if=virtio")
-    producer = node.boot(*drive, "-object", "sbckpt,id=ck,series=s", env=SHORT_LEASE)
+    producer = node.boot(*drive, "-object", "sbckpt,id=ck,series=s")
     producer.run("workload fill /ram/f 16 1 && workload fill /mnt/disk 8 1 && sync")
     first = producer.checkpoint()
-    consumer = new_node(rados_store, "consumer").start(*drive, "-incoming", f"sbckpt:{first}")
-    consumer.run("true")
+    consumers = [
+        new_node(rados_store, role).start(*drive, "-incoming", f"sbckpt:{first}")
+        for role in ("consumer", None)
+    ]
+    for consumer in consumers:
+        consumer.run("true")
 
     node.cpstore("rm", "base")
     producer.qmp("qom-set", path="ck", property="interval", value="300ms")
@@ -109,19 +104,27 @@ def test_a_producer_and_a_consumer_run_through_prune_and_gc(node, new_node, rado
         producer.run(f"workload fill /ram/f 16 {seed} && workload fill /mnt/disk 8 {seed}")
         producer.checkpoint()
         node.cpstore("prune", "s", "--keep-last", "1")
-        collectors = [node.spawn("cpstore", "gc") for _ in range(2)]
+        collectors = [node.spawn("cpstore", "gc", "--timeout", "2m") for _ in range(2)]
+        if seed == 3:
+            cluster.kill_osd(0)
+            consumers[0].send("workload verify /ram/f 16 1 && echo read through the outage")
+            awaited = producer.qmp("sbckpt-save")["id"]
+            cluster.restart_osd(0)
+            consumers[0].expect("read through the outage")
+            producer.wait_event("SBCKPT_STABLE", id=awaited)
         assert [collector.wait() for collector in collectors] == [0, 0]
     assert "is writing it" in node.run("cpstore", "rm", "s", status=6).stderr
     assert producer.quit() == 0
     assert not producer.events("SBCKPT_FAILED")
 
     node.cpstore("prune", "s", "--keep-last", "1")
-    [lease] = node.cpstore_json("gc")["leases"]
-    assert lease["holder"].endswith(f"pid {consumer.pid}")
-    assert first in lease["snapshots"]
-    consumer.run("echo 3 >/proc/sys/vm/drop_caches")
-    consumer.run("workload verify /ram/f 16 1 && workload verify /mnt/disk 8 1")
-    assert consumer.quit() == 0
+    leases = node.cpstore_json("gc")["leases"]
+    assert {int(lease["holder"].split()[-1]) for lease in leases} == {vm.pid for vm in consumers}
+    assert all(first in lease["snapshots"] for lease in leases)
+    for consumer in consumers:
+        consumer.run("echo 3 >/proc/sys/vm/drop_caches")
+        consumer.run("workload verify /ram/f 16 1 && workload verify /mnt/disk 8 1")
+        assert consumer.quit() == 0
 
     assert node.cpstore_json("gc", "--thorough")["freed_bytes"] > 16 * MIB
     last = new_node(rados_store).restore("s@latest")
@@ -159,7 +162,7 @@ def test_a_writer_suspended_past_its_lease_publishes_whole_or_not_at_all(node, r
     assert_holds(node, snapshot, expected)
 
 
-def test_gc_outlasts_a_dead_osd_and_frees_a_full_pool(node, own_rados_store):
+def test_gc_outlasts_a_dead_osd_and_compacts_on_a_full_pool(node, own_rados_store):
     cluster = own_rados_store.cluster
     versions = import_versions(node, "s", 4, 8 * MIB)
     import_versions(node, "other", 1)

@@ -151,6 +151,42 @@ static void a_damaged_backup_gets_whole_snapshots(void **state)
     history_free(past);
 }
 
+static void a_series_takes_back_its_only_snapshot_and_no_stranger(void **state)
+{
+    (void)state;
+    history *past = history_make(1), *stranger = history_make(1);
+    sbckpt_store *backup = store_create("dir");
+    assert_ok(sbckpt_store_copy(past->store, "a", backup, NULL, &test_error));
+    must_remove(past->store, "a@1");
+    assert_fails(sbckpt_store_copy(stranger->store, "a", past->store, NULL, &test_error), -EEXIST,
+                 "unrelated");
+    assert_ok(sbckpt_store_copy(backup, "a@1", past->store, NULL, &test_error));
+    history_check(past, past->store, 1);
+    sbckpt_store_close(backup);
+    history_free(stranger);
+    history_free(past);
+}
+
+static void what_is_whole_is_rescued_past_what_is_not(void **state)
+{
+    (void)state;
+    sbckpt_store *from = store_create("dir"), *to = store_create("dir");
+    static const char *const ids[] = {"a@1", "a@2", "a@3", "a@4"};
+    for (size_t i = 0; i < SB_COUNT(ids); i++)
+        image_put(from, ids[i], ids[i], 3);
+    pack_remove(from, ref_of_manifest(from, "a@1"));
+    frame_flip(from, ref_of_page(from, "a@3", 0));
+    sbckpt_store *cold = store_reopen(from);
+    assert_fails(sbckpt_store_copy(cold, "a", to, NULL, &test_error), -EBADMSG,
+                 "but for 2 damaged");
+    assert_int_equal(verify(to, NULL, true).totals.snapshots, 2);
+    assert_image(to, "a@2", "a@2", 3);
+    assert_image(to, "a@4", "a@4", 3);
+    sbckpt_store_close(cold);
+    sbckpt_store_close(from);
+    sbckpt_store_close(to);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -158,6 +194,8 @@ int main(void)
         cmocka_unit_test(a_copy_that_fails_at_any_pack_is_resumed),
         cmocka_unit_test(a_run_shares_with_the_image_that_it_used),
         cmocka_unit_test(a_damaged_backup_gets_whole_snapshots),
+        cmocka_unit_test(a_series_takes_back_its_only_snapshot_and_no_stranger),
+        cmocka_unit_test(what_is_whole_is_rescued_past_what_is_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,7 @@
 #include "gc/standing.h"
 #include "support/collect.h"
 #include "support/faults.h"
+#include "support/harm.h"
 
 #define BYTES SB_MIB
 
@@ -133,12 +134,6 @@ static void test_a_lease_holds_a_removed_snapshot_and_is_named(void **state)
     assert_int_equal(gc_run(store).report.freed_bytes, held.report.held_bytes);
     sbckpt_store_close(other);
     sbckpt_store_close(store);
-}
-
-static void key_put(sbckpt_store *store, const char *table, const char *key, const char *value)
-{
-    sb_update update = {.changes = &(sb_pair){key, {(const uint8_t *)value, strlen(value)}}, 1};
-    assert_ok(store->backend->ops->table_update(store->backend, table, &update, &test_error));
 }
 
 static bool key_exists(sbckpt_store *store, const char *table, const char *key)

@@ -35,6 +35,27 @@ static int progress_show(void *opaque, uint64_t read_bytes)
     return cli_check_signal(job->list.cli);
 }
 
+/*
+ * librados applies CEPH_ARGS over any configuration, and keeps the first value that it finds there
+ * for good. So a destination with settings of its own is opened first, while that is empty.
+ */
+static int destination_open(cli *c, const char *location, sbckpt_store **store)
+{
+    sbckpt_store_options options = c->store_options;
+    const char *conf = cli_text(c, "to-conf"), *id = cli_text(c, "to-id");
+    const char *arguments = conf || id ? getenv("CEPH_ARGS") : NULL;
+    if (conf || id) {
+        options.config_path = conf;
+        options.user = id;
+    }
+    if (arguments && setenv("CEPH_ARGS", "", true) != 0)
+        return cli_fail_errno(c, "cannot clear CEPH_ARGS");
+    CLI_TRY(sbckpt_store_open(location, &options, store, &c->error));
+    if (arguments && setenv("CEPH_ARGS", arguments, true) != 0)
+        return cli_fail_errno(c, "cannot set CEPH_ARGS");
+    return 0;
+}
+
 static int run(cli *c)
 {
     CLI_CLEANUP(copy_free) copy_job job = {{c}, .progress = {"copying"}};
@@ -44,8 +65,8 @@ static int run(cli *c)
     if (!location)
         return cli_fail_usage(c, "copy needs --to STORE");
     CLI_TRY(cli_codec(c, &options.codec));
+    CLI_TRY(destination_open(c, location, &job.to));
     CLI_TRY(cli_store_open(c));
-    CLI_TRY(sbckpt_store_open(location, &c->store_options, &job.to, &c->error));
     cli_catch_signals();
     CLI_TRY(sbckpt_store_copy(c->store, c->arguments[0], job.to, &options, &c->error));
     listing_end(&job.list);
@@ -61,10 +82,13 @@ const cli_command command_copy = {
     .description = "Keeps ids, tags, times and what snapshots share. It leaves out what is there\n"
                    "already, so run it again to resume, or to bring a backup up to date.",
     .example =
-        "cpstore copy build --to rados:archive\ncpstore copy build@42 --to dir:/mnt/usb/sbckpt",
+        "cpstore copy build --to rados:archive\ncpstore copy build@42 --to dir:/mnt/usb/sbckpt\n"
+        "cpstore copy build --to rados:ckpt --to-conf /etc/ceph/far.conf --to-id backup",
     .options =
         (const cli_option[]){
             {"to", "STORE", "the store to copy to"},
+            {"to-conf", "FILE", "the Ceph configuration of its cluster, if that is another"},
+            {"to-id", "NAME", "the Ceph client to act as there"},
             {"codec", "CODEC", "lz4, or the smaller and slower zstd (default: lz4)"},
             {0},
         },

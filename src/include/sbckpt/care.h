@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Looking after a store: verifying it, measuring it, and copying from it. Each of
- * these is safe beside writers, readers and gc. Callbacks run on the calling
+ * Looking after a store: verifying, repairing and measuring it, and copying from it.
+ * Each of these is safe beside writers, readers and gc. Callbacks run on the calling
  * thread and may be NULL; one that returns other than 0 ends the call, which
  * returns that value. Include <sbckpt.h>, not this file.
  */
 #ifndef SBCKPT_CARE_H
 #define SBCKPT_CARE_H
 
+#include <sbckpt/store.h>
 #include <sbckpt/writer.h>
 
 typedef enum sbckpt_harm {
@@ -53,6 +54,28 @@ typedef struct sbckpt_verify_options {
 SBCKPT_API int sbckpt_store_verify(sbckpt_store *store, const char *id_or_series,
                                    const sbckpt_verify_options *options, sbckpt_error *error);
 
+typedef struct sbckpt_repair {
+    const char *object; /* of the catalog */
+    const char *series; /* or NULL */
+    const char *message;
+} sbckpt_repair;
+
+typedef struct sbckpt_repair_options {
+    size_t size;
+    bool dry_run; /* only report */
+    bool force;   /* give up the series that a lost object of the catalog listed */
+    int (*on_repair)(void *opaque, const sbckpt_repair *repair);
+    void *opaque;
+} sbckpt_repair_options;
+
+/*
+ * Rebuilds the records of series from their entries, and makes lost objects of
+ * the catalog again. It takes a location, since such a store may not open.
+ * -EACCES if it would need `force`.
+ */
+SBCKPT_API int sbckpt_store_repair(const char *location, const sbckpt_store_options *store_options,
+                                   const sbckpt_repair_options *options, sbckpt_error *error);
+
 /* Stored bytes are counted after compression, and before the pool's copies or coding. */
 typedef struct sbckpt_usage {
     const char *series; /* NULL for the whole store */
@@ -85,7 +108,8 @@ typedef struct sbckpt_copy_options {
 /*
  * Copies a snapshot or a series to another store, under the same ids, and leaves
  * out what is there. -EEXIST if the destination has an unrelated series of that
- * name, or one that has gone its own way.
+ * name, or one that has gone its own way. Of a series it copies all that is whole,
+ * and then fails with -EBADMSG if any snapshot was not.
  */
 SBCKPT_API int sbckpt_store_copy(sbckpt_store *from, const char *id_or_series, sbckpt_store *to,
                                  const sbckpt_copy_options *options, sbckpt_error *error);

@@ -68,6 +68,17 @@ void frame_flip(sbckpt_store *store, sb_ref ref)
     pack_put(store, ref, sb_buffer_bytes(&data));
 }
 
+void value_put(sbckpt_store *store, const char *table, const char *key, sb_bytes value)
+{
+    sb_update update = {.changes = &(sb_pair){key, value}, 1};
+    assert_ok(store->backend->ops->table_update(store->backend, table, &update, &test_error));
+}
+
+void key_put(sbckpt_store *store, const char *table, const char *key, const char *text)
+{
+    value_put(store, table, key, (sb_bytes){(const uint8_t *)text, strlen(text)});
+}
+
 #define APPEND(text, ...) snprintf((text) + strlen(text), sizeof(text) - strlen(text), __VA_ARGS__)
 
 static int problem_note(void *opaque, const sbckpt_problem *problem)

@@ -17,6 +17,10 @@ void pack_remove(sbckpt_store *store, sb_ref pack);
 /* Flips a bit in the frame that holds a record. A second call mends it. */
 void frame_flip(sbckpt_store *store, sb_ref ref);
 
+/* An empty value removes the key. */
+void value_put(sbckpt_store *store, const char *table, const char *key, sb_bytes value);
+void key_put(sbckpt_store *store, const char *table, const char *key, const char *text);
+
 typedef struct verdict {
     int code;
     char problems[1024]; /* "missing OBJECT;" for each */

@@ -280,15 +280,61 @@ static void notify(sb_backend *backend, const char *name)
             next->on_bell(next->opaque);
 }
 
+static int set_data_pool(sb_backend *backend, const char *pool, sbckpt_error *error)
+{
+    (void)backend, (void)pool, (void)error;
+    return 0;
+}
+
+static void map_clear(map *gone)
+{
+    while (gone->count > 0)
+        item_remove(gone, &gone->items[gone->count - 1]);
+    free(gone->items);
+    free(gone->name);
+}
+
+static void store_free(store *gone)
+{
+    for (map *next, *table = SLIST_FIRST(&gone->tables); table; table = next) {
+        next = SLIST_NEXT(table, link);
+        map_clear(table);
+        free(table);
+    }
+    for (size_t i = 0; i < SB_COUNT(gone->areas); i++)
+        map_clear(&gone->areas[i]);
+    free(gone);
+}
+
 static void handle_close(sb_backend *backend)
 {
+    if (!store_of(backend)->location)
+        store_free(store_of(backend));
     free(backend);
+}
+
+static store *store_find(const char *location)
+{
+    SB_LOCKED(&lock);
+    store *found = location ? SLIST_FIRST(&stores) : NULL;
+    while (found && strcmp(found->location, location) != 0)
+        found = SLIST_NEXT(found, link);
+    if (found)
+        return found;
+    found = calloc(1, sizeof(*found));
+    assert(found);
+    if (location) {
+        found->location = strdup(location);
+        SLIST_INSERT_HEAD(&stores, found, link);
+    }
+    return found;
 }
 
 sb_backend *memory_backend_open(const char *location)
 {
     static const sb_backend_ops ops = {
         .close = handle_close,
+        .set_data_pool = set_data_pool,
         .table_create = table_create,
         .table_get = table_get,
         .table_scan = table_scan,
@@ -301,18 +347,9 @@ sb_backend *memory_backend_open(const char *location)
         .unwatch = unwatch,
         .notify = notify,
     };
-    SB_LOCKED(&lock);
-    store *found = SLIST_FIRST(&stores);
-    while (found && strcmp(found->location, location) != 0)
-        found = SLIST_NEXT(found, link);
-    if (!found) {
-        found = calloc(1, sizeof(*found));
-        assert(found);
-        found->location = strdup(location);
-        SLIST_INSERT_HEAD(&stores, found, link);
-    }
+    store *found = store_find(location);
     handle *opened = malloc(sizeof(*opened));
     assert(opened);
-    *opened = (handle){{&ops, found->location}, found};
+    *opened = (handle){{&ops, location ? found->location : MEMORY_SCHEME}, found};
     return &opened->base;
 }

@@ -7,6 +7,7 @@
 
 #define MEMORY_SCHEME "memory:"
 
+/* Given NULL, the store is the handle's own, and goes with it. */
 sb_backend *memory_backend_open(const char *location);
 
 #endif

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Orphans are series that still have entries, but whose record is lost or damaged. */
+#ifndef SB_CATALOG_ORPHANS_H
+#define SB_CATALOG_ORPHANS_H
+
+#include "catalog/series.h"
+
+/* All zeros is an empty one. */
+typedef struct sb_orphans {
+    uint64_t *ids;
+    size_t count, capacity;
+} sb_orphans;
+
+void sb_orphans_free(sb_orphans *orphans);
+
+/* Finds those of one shard, at the cost of a read for each series. Safe beside any change. */
+int sb_orphans_find(sbckpt_store *store, const char *shard, sb_orphans *orphans,
+                    sbckpt_error *error);
+
+#endif

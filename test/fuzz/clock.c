@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* Stand-ins for the library's clocks and its optional threads, which would take most of a run. */
+#include "fuzz.h"
+#include "util/thread.h"
+
+#define STAND_IN(name, ...) fuzz_##name(__VA_ARGS__) __asm__("__wrap_" #name)
+
+void (*fuzz_on_sleep)(void);
+
+static atomic_uint_fast64_t skipped_ns;
+
+uint64_t real_now_ns(void) __asm__("__real_sb_now_ns");
+uint64_t STAND_IN(sb_now_ns, void);
+uint64_t fuzz_sb_now_ns(void)
+{
+    return real_now_ns() + skipped_ns;
+}
+
+int64_t STAND_IN(sb_wall_ns, void);
+int64_t fuzz_sb_wall_ns(void)
+{
+    return 1700000000 * (int64_t)SB_SECOND;
+}
+
+/* A short sleep is a poll. A long one waits for another thread to ring. */
+bool real_bell_sleep(sb_bell *bell, uint64_t duration_ns) __asm__("__real_sb_bell_sleep");
+bool STAND_IN(sb_bell_sleep, sb_bell *, uint64_t);
+bool fuzz_sb_bell_sleep(sb_bell *bell, uint64_t duration_ns)
+{
+    if (duration_ns >= SB_SECOND)
+        return real_bell_sleep(bell, duration_ns);
+    skipped_ns += 60 * SB_SECOND;
+    if (fuzz_on_sleep)
+        fuzz_on_sleep();
+    return false;
+}
+
+/* No lease is renewed. */
+int STAND_IN(sb_ticker_start, sb_ticker *, const char *, uint64_t, void (*)(void *), void *,
+             sbckpt_error *);
+int fuzz_sb_ticker_start(sb_ticker *ticker, const char *name, uint64_t period_ns,
+                         void (*tick)(void *), void *opaque, sbckpt_error *error)
+{
+    (void)name, (void)error;
+    *ticker = (sb_ticker){SB_BELL_INIT, .tick = tick, opaque, period_ns};
+    return 0;
+}
+
+void STAND_IN(sb_side_by_side, size_t, void (*)(void *, size_t), void *);
+void fuzz_sb_side_by_side(size_t count, void (*run)(void *, size_t), void *opaque)
+{
+    for (size_t i = 0; i < count; i++)
+        run(opaque, i);
+}

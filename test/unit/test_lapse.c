@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: LGPL-2.1-or-later */
+/* A writer whose leases are ended while it opens its series, and whose parent is then freed. */
+#include "catalog/lease.h"
+#include "gc/leases.h"
+#include "support/collect.h"
+#include "support/harm.h"
+
+/* Taking over so many volumes lasts long enough for the lease's thread to get in. */
+#define VOLUMES 1000
+#define LEASE_NS (30 * SB_MILLISECOND)
+
+static struct {
+    sbckpt_store *store; /* the operator's */
+    const sb_backend_ops *real;
+    pthread_t opener;
+    unsigned reads_left;
+} trap;
+
+/* What becomes of a process that is suspended for long. */
+static void parent_free(void)
+{
+    must_remove(trap.store, "s@1");
+    assert_ok(sb_writers_fence(trap.store, &test_error));
+    SB_AUTO_EDIT sb_edit edit = {0};
+    sb_edit_remove_prefix(&edit, SB_LEASE_PREFIX);
+    assert_ok(sb_edit_apply(trap.store, SB_LEASES_TABLE, &edit, &test_error));
+    assert_int_equal(gc_run(trap.store).report.removed_packs, 1);
+    sb_bell_sleep(&SB_BELL_INIT, LEASE_NS);
+}
+
+static int table_get(sb_backend *backend, const char *table, const char *const *keys,
+                     sb_buffer *values, size_t count, sbckpt_error *error)
+{
+    int result = trap.real->table_get(backend, table, keys, values, count, error);
+    if (pthread_equal(pthread_self(), trap.opener) && trap.reads_left > 0 && --trap.reads_left == 0)
+        parent_free();
+    return result;
+}
+
+static void parent_put(sbckpt_store *store)
+{
+    sbckpt_writer *writer = writer_open(store, "s");
+    sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_EMPTY, 4);
+    assert_ok(sbckpt_commit_write(commit, 0, 0, "data", 4, &test_error));
+    for (unsigned i = 0; i < VOLUMES; i++) {
+        sb_key name = sb_key_format("disk/%u", i);
+        assert_ok(sbckpt_commit_add_volume(commit,
+                                           &SBCKPT_INIT(sbckpt_volume_spec, .name = name.text),
+                                           &(unsigned){0}, &test_error));
+    }
+    commit_finish(commit, "s@1");
+    sbckpt_writer_close(writer);
+}
+
+/* Any step may fail. */
+static void successor_try(sbckpt_writer *writer)
+{
+    sbckpt_commit *commit;
+    sbckpt_volume_spec spec = SBCKPT_INIT(sbckpt_volume_spec, .name = TEST_VOLUME, .size_bytes = 4,
+                                          .start = SBCKPT_START_PREVIOUS);
+    if (sbckpt_commit_begin(writer, &commit, NULL) == 0 &&
+        sbckpt_commit_add_volume(commit, &spec, &(unsigned){0}, NULL) == 0)
+        sbckpt_commit_finish(commit, NULL, (char[SBCKPT_ID_BYTES]){0}, NULL);
+}
+
+/* Returns false once opening takes fewer reads. */
+static bool lapse_try(unsigned nth_read)
+{
+    trap.store = store_create("dir");
+    parent_put(trap.store);
+    sbckpt_store *victim = store_reopen(trap.store);
+    sb_backend_ops ops = *victim->backend->ops;
+    trap.real = victim->backend->ops;
+    trap.reads_left = nth_read;
+    ops.table_get = table_get;
+    victim->backend->ops = &ops;
+    victim->lease_ns = LEASE_NS;
+
+    sbckpt_writer *writer;
+    sbckpt_writer_open(victim, "s", &SBCKPT_INIT(sbckpt_writer_options, .memory_bytes = 1), &writer,
+                       NULL);
+    bool was_sprung = trap.reads_left == 0;
+    trap.reads_left = 0;
+    if (writer)
+        successor_try(writer);
+    sbckpt_writer_close(writer);
+    sbckpt_store_close(victim);
+    assert_string_equal(verify(trap.store, NULL, true).affected, "");
+    sbckpt_store_close(trap.store);
+    return was_sprung;
+}
+
+static void a_lease_that_lapses_at_any_step_is_not_retaken_without_the_parent(void **state)
+{
+    (void)state;
+    unsigned nth_read = 1;
+    trap.opener = pthread_self();
+    while (lapse_try(nth_read))
+        nth_read++;
+    assert_true(nth_read > 6);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_lease_that_lapses_at_any_step_is_not_retaken_without_the_parent),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
