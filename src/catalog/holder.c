@@ -8,6 +8,7 @@
 
 #include "util/file.h"
 
+#define DURATION_NS_MIN SB_BEATS /* a beat of no length would never add up to a silence */
 #define DURATION_NS_MAX (3600 * SB_SECOND)
 
 static bool text_read(const char *path, char *text, size_t size)
@@ -109,7 +110,8 @@ sb_holder sb_holder_from_message(const Pb__Holder *message)
                         .start_ticks = message->start_ticks,
                         .pid = message->pid,
                         .beat = message->beat,
-                        .duration_ns = sb_min(message->duration_ns, DURATION_NS_MAX),
+                        .duration_ns =
+                            sb_min(sb_max(message->duration_ns, DURATION_NS_MIN), DURATION_NS_MAX),
                         .beat_time_ns = message->beat_time_ns};
     for (size_t i = 0; i + 1 < sizeof(holder.name) && message->name[i]; i++) {
         char c = message->name[i];

@@ -233,6 +233,10 @@ int sbckpt_series_request(sbckpt_store *store, const char *name, bool stop,
     if (result != -ETIMEDOUT)
         sb_request_withdraw(store, series, &key);
     SB_TRY(result);
+    sb_id answer; /* one of another series might be waited for without end */
+    if (sb_id_parse(announced, &answer, NULL) != 0 || strcmp(answer.series, name) != 0)
+        return sb_fail(error, -EBADMSG, "the writer of %s answered with no id of that series",
+                       name);
     result = sbckpt_snapshot_wait(store, announced, 0, id, error);
     if (result == -ENOENT)
         return sb_fail(error, -EIO, "%s was taken, but failed; its writer's log says why",
