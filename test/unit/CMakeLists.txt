@@ -19,3 +19,8 @@ foreach(source ${tests})
     set_tests_properties(${name} PROPERTIES LABELS threaded)
   endif()
 endforeach()
+target_link_options(test_lapse PRIVATE -Wl,--wrap=sb_manifest_add)
+
+# The longest start first, so that none of them runs alone at the end.
+set_tests_properties(test_capture_busy test_damage test_flips test_model test_pager
+                     PROPERTIES COST 100)

@@ -1,19 +1,18 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* A writer whose leases are ended while it opens its series, and whose parent is then freed. */
 #include "catalog/lease.h"
+#include "catalog/manifest.h"
 #include "gc/leases.h"
 #include "support/collect.h"
 #include "support/harm.h"
 
-/* Taking over so many volumes lasts long enough for the lease's thread to get in. */
-#define VOLUMES 1000
 #define LEASE_NS (30 * SB_MILLISECOND)
 
 static struct {
     sbckpt_store *store; /* the operator's */
     const sb_backend_ops *real;
     pthread_t opener;
-    unsigned reads_left;
+    unsigned steps_left;
 } trap;
 
 /* What becomes of a process that is suspended for long. */
@@ -28,28 +27,27 @@ static void parent_free(void)
     sb_bell_sleep(&SB_BELL_INIT, LEASE_NS);
 }
 
+static void step_take(void)
+{
+    if (pthread_equal(pthread_self(), trap.opener) && trap.steps_left > 0 && --trap.steps_left == 0)
+        parent_free();
+}
+
 static int table_get(sb_backend *backend, const char *table, const char *const *keys,
                      sb_buffer *values, size_t count, sbckpt_error *error)
 {
     int result = trap.real->table_get(backend, table, keys, values, count, error);
-    if (pthread_equal(pthread_self(), trap.opener) && trap.reads_left > 0 && --trap.reads_left == 0)
-        parent_free();
+    step_take();
     return result;
 }
 
-static void parent_put(sbckpt_store *store)
+/* Taking over the parent's volumes is a step too, and the only one with no lock held. */
+__typeof__(sb_manifest_add) real_manifest_add __asm__("__real_sb_manifest_add");
+__typeof__(sb_manifest_add) manifest_add __asm__("__wrap_sb_manifest_add");
+int manifest_add(sb_manifest *manifest, const char *name, sb_tree tree, sbckpt_error *error)
 {
-    sbckpt_writer *writer = writer_open(store, "s");
-    sbckpt_commit *commit = commit_begin(writer, SBCKPT_START_EMPTY, 4);
-    assert_ok(sbckpt_commit_write(commit, 0, 0, "data", 4, &test_error));
-    for (unsigned i = 0; i < VOLUMES; i++) {
-        sb_key name = sb_key_format("disk/%u", i);
-        assert_ok(sbckpt_commit_add_volume(commit,
-                                           &SBCKPT_INIT(sbckpt_volume_spec, .name = name.text),
-                                           &(unsigned){0}, &test_error));
-    }
-    commit_finish(commit, "s@1");
-    sbckpt_writer_close(writer);
+    step_take();
+    return real_manifest_add(manifest, name, tree, error);
 }
 
 /* Any step may fail. */
@@ -63,15 +61,15 @@ static void successor_try(sbckpt_writer *writer)
         sbckpt_commit_finish(commit, NULL, (char[SBCKPT_ID_BYTES]){0}, NULL);
 }
 
-/* Returns false once opening takes fewer reads. */
-static bool lapse_try(unsigned nth_read)
+/* Returns false once opening takes fewer steps. */
+static bool lapse_try(unsigned nth_step)
 {
     trap.store = store_create("dir");
-    parent_put(trap.store);
+    image_put(trap.store, "s@1", "data", 4);
     sbckpt_store *victim = store_reopen(trap.store);
     sb_backend_ops ops = *victim->backend->ops;
     trap.real = victim->backend->ops;
-    trap.reads_left = nth_read;
+    trap.steps_left = nth_step;
     ops.table_get = table_get;
     victim->backend->ops = &ops;
     victim->lease_ns = LEASE_NS;
@@ -79,8 +77,8 @@ static bool lapse_try(unsigned nth_read)
     sbckpt_writer *writer;
     sbckpt_writer_open(victim, "s", &SBCKPT_INIT(sbckpt_writer_options, .memory_bytes = 1), &writer,
                        NULL);
-    bool was_sprung = trap.reads_left == 0;
-    trap.reads_left = 0;
+    bool was_sprung = trap.steps_left == 0;
+    trap.steps_left = 0;
     if (writer)
         successor_try(writer);
     sbckpt_writer_close(writer);
@@ -93,11 +91,11 @@ static bool lapse_try(unsigned nth_read)
 static void a_lease_that_lapses_at_any_step_is_not_retaken_without_the_parent(void **state)
 {
     (void)state;
-    unsigned nth_read = 1;
+    unsigned nth_step = 1;
     trap.opener = pthread_self();
-    while (lapse_try(nth_read))
-        nth_read++;
-    assert_true(nth_read > 6);
+    while (lapse_try(nth_step))
+        nth_step++;
+    assert_true(nth_step > 6);
 }
 
 int main(void)

@@ -15,7 +15,9 @@ static int image_try(sbckpt_store *store, const uint8_t *data, size_t size, char
     sbckpt_commit *commit = NULL;
     sbckpt_volume_spec spec = SBCKPT_INIT(sbckpt_volume_spec, .name = TEST_VOLUME,
                                           .size_bytes = size, .start = SBCKPT_START_PREVIOUS);
-    int result = sbckpt_writer_open(store, "s", NULL, &writer, &test_error);
+    int result = sbckpt_writer_open(
+        store, "s", &SBCKPT_INIT(sbckpt_writer_options, .memory_bytes = 16 * SB_MIB, .workers = 2),
+        &writer, &test_error);
     if (result == 0)
         result = sbckpt_commit_begin(writer, &commit, &test_error);
     if (result == 0)

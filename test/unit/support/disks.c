@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 #include "support/disks.h"
 
-#include "catalog/store.h"
+#include "support/stores.h"
 
 void model_fill(disk_model *model, uint64_t seed)
 {
@@ -24,10 +24,9 @@ static void volume_put(sbckpt_commit *commit, const char *name, const disk_model
 
 static void base_put(const disk_rig *rig)
 {
-    sbckpt_writer *writer;
+    sbckpt_writer *writer = writer_open(rig->store, "base");
     sbckpt_commit *commit;
     char id[SBCKPT_ID_BYTES];
-    assert_ok(sbckpt_writer_open(rig->store, "base", NULL, &writer, &test_error));
     assert_ok(sbckpt_commit_begin(writer, &commit, &test_error));
     volume_put(commit, "disk/a", &rig->a);
     volume_put(commit, "disk/b", &rig->b);

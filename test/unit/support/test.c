@@ -2,6 +2,7 @@
 #include "support/test.h"
 
 #include <ftw.h>
+#include <pthread.h>
 
 _Thread_local sbckpt_error test_error;
 
@@ -90,6 +91,16 @@ __attribute__((constructor)) static void folders_isolate(void)
 {
     setenv("SBCKPT_CACHE", test_folder(), 1);
     setenv("SBCKPT_SPILL", test_folder(), 1);
+}
+
+/* A sanitizer clears the shadow of a whole stack for each thread, and tests start thousands. */
+__attribute__((constructor)) static void stacks_shrink(void)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 2 * SB_MIB);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
 }
 
 /*

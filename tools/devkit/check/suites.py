@@ -44,7 +44,8 @@ class Suites:
     def _ctest(self, name: str, sanitizers: str, arguments: Sequence[str]) -> None:
         folder = paths.BUILD / name
         cmake.build(folder, f"-DSBCKPT_SANITIZE={sanitizers}")
-        options = ["--output-on-failure", "--no-tests=error", f"-j{JOBS}", *arguments]
+        # They spend about half of their time waiting for Ceph, a disk or a lease.
+        options = ["--output-on-failure", "--no-tests=error", f"-j{2 * JOBS}", *arguments]
         run(*_fixed_address_space(), "ctest", *options, cwd=folder, env=self._env, show=True)
 
     def unit(self, arguments: Sequence[str]) -> None:
