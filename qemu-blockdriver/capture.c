@@ -37,6 +37,11 @@ bool sbckpt_capture_check(SbckptProducer *producer, Error **errp)
            !migration_is_blocked(errp);
 }
 
+static bool is_image(sbckpt_save_kind kind)
+{
+    return kind == SBCKPT_SAVE_FINAL || kind == SBCKPT_SAVE_DISKS;
+}
+
 static int capture_check(SbckptProducer *producer, sbckpt_save_kind kind,
                          sbckpt_error *error)
 {
@@ -124,7 +129,7 @@ static void begin_in_main(void *opaque)
     if (b->result < 0) {
         return;
     }
-    if (b->kind != SBCKPT_SAVE_FINAL && !checkpoint_prepare(b->parts, &err)) {
+    if (!is_image(b->kind) && !checkpoint_prepare(b->parts, &err)) {
         b->result = sbckpt_error_take(b->error, -ENOEXEC, err);
         return;
     }
@@ -191,7 +196,7 @@ static int host_save(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
     if (sbckpt_record_mark(parts, error) < 0) {
         return error->code;
     }
-    if (kind == SBCKPT_SAVE_FINAL) {
+    if (is_image(kind)) {
         return 0;
     }
 

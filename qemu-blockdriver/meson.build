@@ -48,6 +48,8 @@ if have_block
     'state.c',
   ))
 
+  system_ss.add(when: 'CONFIG_VIRTIO_SERIAL', if_true: files('guest-port.c'))
+
   specific_ss.add(when: 'CONFIG_SYSTEM_ONLY', if_true: [libsbckpt, files(
     'dirty-log.c',
     'guest-clocks.c',

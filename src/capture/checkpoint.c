@@ -112,14 +112,15 @@ static int await_group(attempt *self)
 static int try_pause(attempt *self)
 {
     sbckpt_producer *producer = self->producer;
-    if (self->has_ram) {
+    if (self->kind != SBCKPT_SAVE_FINAL) {
         if (producer->stopping)
             return sb_fail(&self->error, -ECANCELED, "the producer is closing");
         if (!sb_writer_backlog(producer->writer).can_announce)
             return sb_fail(&self->error, -EAGAIN, "the store is too far behind");
         if (self->order->member)
             SB_TRY(await_group(self));
-        SB_TRY(sb_memory_precopy(producer->memory, &self->error));
+        if (self->has_ram)
+            SB_TRY(sb_memory_precopy(producer->memory, &self->error));
         if (!await_fault_gap(producer->options.pager))
             return sb_fail(&self->error, -EAGAIN, "the guest is waiting for pages from the store");
     }
@@ -238,7 +239,7 @@ static int commit_parts(attempt *self)
 
 static int run_attempt(attempt *self)
 {
-    if (self->has_ram && self->producer->stopping)
+    if (self->kind != SBCKPT_SAVE_FINAL && self->producer->stopping)
         return sb_fail(&self->error, -ECANCELED, "the producer is closing");
     int result = host_result(
         self, self->host->begin(self->opaque, self->kind, &self->listed, &self->error), NULL);
@@ -263,7 +264,8 @@ void sb_checkpoint_take(sb_order *order)
             .host = &producer->host,
             .opaque = producer->options.opaque,
             .kind = order->options.kind,
-            .has_ram = order->options.kind != SBCKPT_SAVE_FINAL,
+            .has_ram = order->options.kind != SBCKPT_SAVE_FINAL &&
+                       order->options.kind != SBCKPT_SAVE_DISKS,
         };
         if (run_attempt(&current) == 0)
             return;

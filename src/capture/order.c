@@ -44,7 +44,7 @@ int sbckpt_producer_save(sbckpt_producer *producer, const sbckpt_save_options *t
 {
     sbckpt_save_options options;
     SB_TRY(sb_options_load(&options, sizeof(options), theirs, error));
-    if ((unsigned)options.kind >= SBCKPT_SAVE_TIMED)
+    if ((unsigned)options.kind > SBCKPT_SAVE_DISKS || options.kind == SBCKPT_SAVE_TIMED)
         return sb_fail(error, -EINVAL, "%d is no kind of snapshot to ask for", (int)options.kind);
     if (options.tag)
         SB_TRY(sbckpt_tag_name_check(options.tag, error));

@@ -25,6 +25,7 @@
 #include <sbckpt/group.h>
 #include <sbckpt/pager.h>
 #include <sbckpt/pool.h>
+#include <sbckpt/port.h>
 #include <sbckpt/prefetch.h>
 #include <sbckpt/producer.h>
 #include <sbckpt/recording.h>

@@ -27,9 +27,9 @@ static const char *const drivers[] = {
     "e1000*", "i8255*", "i82562", "i82801", "igb", "ne2k_isa", "ne2k_pci", "pcnet", "rtl8139",
     "tulip", "virtio-net-pci*", "vmxnet3",
     /* Ports and input */
-    "i8042", "isa-debugcon", "isa-parallel", "isa-serial", "pci-serial*", "virtconsole",
-    "virtio-keyboard-pci", "virtio-mouse-pci", "virtio-multitouch-pci", "virtio-serial-pci*",
-    "virtio-tablet-pci", "virtserialport",
+    "i8042", "isa-debugcon", "isa-parallel", "isa-serial", "pci-serial*", "sbckpt-port",
+    "virtconsole", "virtio-keyboard-pci", "virtio-mouse-pci", "virtio-multitouch-pci",
+    "virtio-serial-pci*", "virtio-tablet-pci", "virtserialport",
     /* USB */
     "ich9-usb-*", "nec-usb-xhci", "pci-ohci", "piix3-usb-uhci", "piix4-usb-uhci", "qemu-xhci",
     "usb-bot", "usb-ehci", "usb-hub", "usb-kbd", "usb-mouse", "usb-storage", "usb-tablet",

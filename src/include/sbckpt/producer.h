@@ -31,6 +31,7 @@ typedef enum sbckpt_save_kind {
     SBCKPT_SAVE_LAST = 1,  /* the same, and the guest stays stopped */
     SBCKPT_SAVE_FINAL = 2, /* an image of the disks of a guest that has powered off */
     SBCKPT_SAVE_TIMED = 3, /* the producer's own, at each interval */
+    SBCKPT_SAVE_DISKS = 4, /* an image of the disks of a guest that goes on */
 } sbckpt_save_kind;
 
 /*
@@ -83,7 +84,7 @@ typedef struct sbckpt_host {
      * Adds every RAM block and disk, and keeps them mapped and open until `end`,
      * which is called if this returns 0. From then on the dirty log must be
      * running. -ECANCELED drops a TIMED checkpoint in silence: the guest is not
-     * running. For FINAL, RAM and bytes are ignored and the log is not read.
+     * running. For FINAL and DISKS, RAM and bytes are ignored and the log is not read.
      */
     int (*begin)(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts, sbckpt_error *error);
     void (*end)(void *opaque);
@@ -124,7 +125,8 @@ typedef struct sbckpt_host {
     /*
      * Adds the device state, and every RAM block and disk again, in the same
      * order. If those are not what `begin` added, the producer resumes, ends and
-     * begins afresh. It may write to RAM. For FINAL, only disks and time count.
+     * begins afresh. It may write to RAM. For FINAL and DISKS, only disks and
+     * time count.
      */
     int (*save)(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts, sbckpt_error *error);
 

@@ -19,6 +19,7 @@ from devkit.provision.files import (
 
 CFLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror")
 
+_HELPER = paths.ROOT / "tools/guest/sbckpt-guest.c"
 _KERNEL = paths.CACHE / "kernel"
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "virtio_balloon", "virtio_console")
 # The job's input: folders of QEMU's source, as real files that are at hand anyway.
@@ -28,7 +29,7 @@ _DISK_SIZE = "256M"
 
 def build() -> None:
     _fetch_kernel()
-    recipe = Path(__file__).read_text()
+    recipe = Path(__file__).read_text() + _HELPER.read_text()
     key = digest(recipe, _kernel_release(), qemu_source.version(), read_tree(paths.GUEST_SOURCE))
     if stamp_matches(paths.GUEST / "stamp", key):
         return
@@ -85,6 +86,7 @@ def _make_initramfs(root: Path, archive: Path) -> None:
     shutil.copy(paths.GUEST_SOURCE / "init", root)
     sources = sorted(paths.GUEST_SOURCE.glob("*.c"))
     run("cc", *CFLAGS, "-static", "-s", "-o", root / "bin/workload", *sources, "-lz", "-lxxhash")
+    run("cc", *CFLAGS, "-static", "-s", "-o", root / "bin/sbckpt-guest", _HELPER)
     _copy_modules(_MODULES, root / "lib/modules")
 
     names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
