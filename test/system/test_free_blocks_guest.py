@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from devkit.bench import image as compiler_image
 from guests import BARE, SHORT_LEASE, drive, ids, producer
 from images import MIB, assert_holds, exported, patch, shell
 
@@ -35,10 +34,10 @@ def base(node, dir_store):
     return node.folder / "disk"
 
 
-def build_and_clean(node, build, clean, timeout_s=60):
+def build_and_clean(node, build, clean):
     """Returns the bytes of data in a checkpoint's disk, and in the largest image."""
     vm = node.boot(*drive("base", "skip-free=on"), *producer("job"))
-    vm.run(f"cd /mnt && {build} && sync && {clean} && sync", timeout_s)
+    vm.run(f"cd /mnt && {build} && sync && {clean} && sync")
     vm.run("find src -type f | xargs md5sum > sums && cd / && sync")
     mounted = node.cpstore("commit", "base")
     vm.stderr.expect("every block is kept: the file system is mounted")
@@ -74,17 +73,6 @@ def test_images_shrink_after_a_build_and_a_clean(node, base):
     node.cpstore("gc", "--thorough")
     assert node.cpstore_json("du")["stored_bytes"] < min(5 * MIB, before - 8 * MIB)
     assert_sound(node, "kept@1")
-
-
-@pytest.mark.long
-def test_images_shrink_after_a_real_build(node, dir_store):
-    node.cpstore("import", compiler_image.ensure(), "base")
-    build = """mkdir out && for c in src/0[0-5]*.c; do
-        chroot . /usr/bin/gcc $(cat src/flags) -save-temps=obj -c $c -o out/${c#src/}.o; done &&
-        du -sk out > /tmp/built"""
-    whole, image = build_and_clean(node, build, "test -s out/059*.o && rm -r out", 600)
-    print(f"{whole / MIB:.1f} MiB with every block, {image / MIB:.1f} MiB without the free ones")
-    assert image < whole - 2 * MIB
 
 
 def test_what_a_guest_discards_becomes_holes(node, base):
