@@ -153,9 +153,9 @@ def record_linux(node, series, intervals):
     machine = (*node.guest_arguments(), *drive())
     vm = start_recording(node, series, "--exact", "--interval=1h", machine=machine)
     vm.expect("guest: ready")
-    vm.send("workload busy 8 2 5 >/dev/null &")
+    vm.send("workload busy 4 1 100 >/dev/null &")
     for number in range(1, intervals):
-        vm.run(f"workload fill /mnt/{number % 4} 1 {number}")
+        vm.run(f"echo line {number} >>/mnt/typed && sync")
         vm.checkpoint()
     assert vm.power_off() == 0, vm.stderr.text
 
