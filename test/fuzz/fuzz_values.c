@@ -8,6 +8,7 @@
 #include "catalog/request.h"
 #include "fuzz.h"
 #include "gc/leases.h"
+#include "group/seat.h"
 #include "memory.h"
 #include "prefetch/prefetcher.h"
 #include "reader/trail.h"
@@ -15,6 +16,7 @@
 
 #define SERIES "a"
 #define WRITER_ID 7
+#define CUT_ID 5
 #define LEASE_KEY SB_LEASE_PREFIX "1"
 #define PACK ((sb_ref){2, 3})
 #define PACK_BYTES (SB_CHUNK_BYTES + 10)
@@ -78,20 +80,27 @@ static void collector_try(sb_bytes value)
 static void request_answer(void *opaque, sb_request *request, bool stop)
 {
     (void)opaque, (void)stop;
+    const Pb__Invitation *invitation = sb_request_invitation(request);
+    if (invitation)
+        sb_cut_is_valid(invitation->cut);
     sb_request_answer(request, SERIES "@1", NULL);
 }
 
-static int answer_put(void *opaque, const sb_pair *pair)
+static int value_replace(void *value, const sb_pair *pair)
 {
-    (void)opaque;
-    memory_set(store->backend, series.shard.text, pair->key, answer);
+    memory_set(store->backend, series.shard.text, pair->key, *(const sb_bytes *)value);
     return 0;
+}
+
+static void values_replace(sb_key_kind kind, sb_bytes value)
+{
+    sb_table_scan(store, series.shard.text, sb_series_prefix(&series, kind).text, "", 0,
+                  value_replace, &value, NULL);
 }
 
 static void requests_replace(void)
 {
-    sb_table_scan(store, series.shard.text, sb_series_prefix(&series, SB_KEY_REQUEST).text, "", 0,
-                  answer_put, NULL, NULL);
+    values_replace(SB_KEY_REQUEST, answer);
 }
 
 /* As the writer reads it, and as whoever asked does. */
@@ -99,7 +108,7 @@ static void request_try(sb_bytes value)
 {
     sb_inbox inbox;
     sb_bell bell = SB_BELL_INIT;
-    sb_handler handler = {.on_request = request_answer};
+    sb_handler handler = {.on_request = request_answer, .preferred = true};
     sb_inbox_init(&inbox, &bell, false);
     sb_inbox_add(&inbox, &handler);
     memory_set(store->backend, series.shard.text, sb_series_key(&series, SB_KEY_REQUEST, 1).text,
@@ -182,8 +191,25 @@ static void journal_try(sb_bytes value)
         sb_journal_entry_walk(entry, range_check, entry);
 }
 
+static void seat_try(sb_bytes value)
+{
+    SB_CLEANUP(sb_roll_free) sb_roll roll = {0};
+    fuzz_must(sb_roll_init(&roll, store, &series, CUT_ID, 1, &error), &error);
+    fuzz_must(sb_roll_create(&roll, &error), &error);
+    values_replace(SB_KEY_SEAT, value);
+    if (sb_roll_read(&roll, &error) == 0)
+        fuzz_must(sb_roll_write(&roll, 0, &roll.seats[0], &error), &error);
+}
+
+static void arrival_try(sb_bytes value)
+{
+    memory_set(store->backend, SB_LEASES_TABLE, SB_ARRIVAL_PREFIX "1", value);
+    fuzz_must(sb_arrivals_sweep(store, &error), &error);
+}
+
 static void (*const kinds[])(sb_bytes) = {lease_try,  collector_try, request_try, digest_try,
-                                          series_try, entry_try,     damage_try,  journal_try};
+                                          series_try, entry_try,     damage_try,  journal_try,
+                                          seat_try,   arrival_try};
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
 {
@@ -219,7 +245,16 @@ void fuzz_make_seeds(void)
                 .beat = 1, .beat_time_ns = INT64_MAX, .duration_ns = 100);
     Pb__Root *root = MESSAGE(Pb__Root, pb__root__descriptor, ref, SERIES "@1");
     Pb__Extent *extent = MESSAGE(Pb__Extent, pb__extent__descriptor, .page = 1, .count = 1);
+    Pb__Cut *cut = MESSAGE(Pb__Cut, pb__cut__descriptor, "g@1", CUT_ID, WRITER_ID);
     seed(collector_try, holder);
+    seed(request_try,
+         MESSAGE(Pb__Request, pb__request__descriptor, WRITER_ID,
+                 .invitation = MESSAGE(Pb__Invitation, pb__invitation__descriptor, cut, 0, 1)));
+    seed(entry_try, MESSAGE(Pb__Entry, pb__entry__descriptor, ref, SBCKPT_GROUP, .cut = cut, 1,
+                            (char *[]){"b@1"}));
+    seed(seat_try,
+         MESSAGE(Pb__Seat, pb__seat__descriptor, SB_STAGE_STABLE, SERIES "@1", 1, 1, "no"));
+    seed(arrival_try, MESSAGE(Pb__Arrival, pb__arrival__descriptor, 1, 1, true, INT64_MAX));
     seed(lease_try, MESSAGE(Pb__Lease, pb__lease__descriptor, holder, 1, &root, .session = 1,
                             .series = SERIES, .writer = WRITER_ID));
     seed(request_try, MESSAGE(Pb__Request, pb__request__descriptor, WRITER_ID, .stop = true));
