@@ -17,7 +17,7 @@ from devkit.harness.vm import VM
 from devkit.process import DevkitError, say
 
 SERIES = "job"
-INTERVAL = "150ms"
+INTERVAL = "1s"
 INTERVALS_FOR_EACH_CORE = 3
 TIMEOUT_S = 3600
 PROJECTED_WORKLOAD_S = 3600
