@@ -2,6 +2,7 @@
 """Groups as commands see them, and what killing a member or the coordinator leaves behind."""
 
 import itertools
+import re
 import signal
 import time
 from pathlib import Path
@@ -161,3 +162,29 @@ def test_a_kill_at_any_step_leaves_no_partial_group_and_no_paused_guest(
     assert step > (5 if counter == "member" else 3)
     node.cpstore("gc")
     node.cpstore("verify")
+
+
+@LONG
+@pytest.mark.timeout(900)
+def test_under_kvm_the_gap_is_hidden_unless_the_clock_is_stepped(kvm_host):
+    kvm_host.run("""
+        cpstore init
+        guest source "watch -t -n1 cat /proc/uptime" -object sbckpt,id=ck,series=a
+        await source '[0-9]+[.][0-9]+ [0-9]+[.]'
+        cpstore commit a --group job --stop
+        sleep 30
+    """)
+
+    def uptime_s(name, option):
+        output = kvm_host.run(f"""
+            : >{name}.log
+            cpstore restore job@1 --member a {option} -- -serial file:{name}.log &
+            echo $! >{name}.pid
+            await {name} '[0-9]+[.][0-9]+ [0-9]+[.]'
+            sleep 3
+            kill "$(cat {name}.pid)"
+            cat {name}.log
+        """)
+        return float(re.findall(r"(\d+\.\d+) \d+\.", output)[-1])
+
+    assert uptime_s("stepped", "--step-clock") - uptime_s("hidden", "") > 25
