@@ -55,15 +55,17 @@ def _copy(root: Path, file: str) -> None:
     shutil.copy(file, copy)
 
 
-def _copy_libraries(root: Path, program: str | Path) -> None:
+def copy_program(root: Path, program: str | Path) -> None:
+    """With its libraries. One that is under `root` already stays where it is."""
+    if root not in Path(program).parents:
+        _copy(root, str(program))
     for library in re.findall(r"(/\S+) \(0x", run("ldd", program)):
         _copy(root, library)
 
 
 def _add_compiler(root: Path) -> None:
     for program in ("/usr/bin/gcc", "/usr/bin/as", run("gcc", "-print-prog-name=cc1").strip()):
-        _copy(root, program)
-        _copy_libraries(root, program)
+        copy_program(root, program)
     for file in run("dpkg", "--listfiles", *_HEADER_PACKAGES).splitlines():
         if file.endswith(".h"):
             _copy(root, file)
@@ -96,4 +98,4 @@ def _add_program(root: Path) -> None:
     shared = [paths.GUEST_SOURCE / name for name in ("pattern.c", "system.c")]
     sources = sorted(paths.GUEST_SOURCE.glob("bench/*.c"))
     run("cc", *guest.CFLAGS, "-o", root / "work", *sources, *shared, "-lsqlite3", "-lxxhash")
-    _copy_libraries(root, root / "work")
+    copy_program(root, root / "work")

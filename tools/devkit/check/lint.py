@@ -67,6 +67,8 @@ def clang_format(within: Sequence[str]) -> None:
 def _tidy_findings(file: Path) -> str:
     # The guest's program is not part of the CMake build.
     flags = ["--", *guest.CFLAGS] if _GUEST in file.parents else ["-p", str(paths.CMAKE_BUILD)]
+    if _GUEST / "mpi" in file.parents:
+        flags += run("pkg-config", "--cflags-only-I", "mpich").replace("-I", "-isystem").split()
     try:
         run("clang-tidy", "--quiet", *_ANALYZER_BUDGET, file, *flags)
     except DevkitError as error:
