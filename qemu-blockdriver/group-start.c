@@ -4,6 +4,7 @@
 #include "qemu/thread.h"
 #include "sbckpt/group-start.h"
 #include "sbckpt/main-thread.h"
+#include "sbckpt/pause.h"
 #include "system/replay.h"
 #include "system/runstate-action.h"
 #include "system/runstate.h"
@@ -57,9 +58,8 @@ static void started_in_main(void *succeeded)
         shutdown_action = SHUTDOWN_ACTION_POWEROFF;
         qemu_system_shutdown_request_with_code(SHUTDOWN_CAUSE_HOST_ERROR,
             sbckpt_exit_status(member.error.code));
-    } else if (autostart && runstate_check(RUN_STATE_PAUSED) &&
-               !qemu_shutdown_requested_get()) {
-        vm_start();
+    } else if (autostart && !qemu_shutdown_requested_get()) {
+        sbckpt_pause_start_guest();
     }
 }
 

@@ -249,3 +249,12 @@ void sbckpt_pause_conclude(bool moved)
                                                   : state.before);
     }
 }
+
+void sbckpt_pause_start_guest(void)
+{
+    if (state.is_held && state.before == RUN_STATE_PAUSED) {
+        state.before = RUN_STATE_RUNNING;
+    } else if (runstate_check(RUN_STATE_PAUSED)) {
+        vm_start();
+    }
+}

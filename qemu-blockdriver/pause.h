@@ -23,4 +23,7 @@ bool sbckpt_pause_is_held(void);
 /* After @stay_stopped: the guest has @moved away, or else goes on as before. */
 void sbckpt_pause_conclude(bool moved);
 
+/* Starts a paused guest; one that is held, when it turns out not to move. */
+void sbckpt_pause_start_guest(void);
+
 #endif

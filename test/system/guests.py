@@ -53,7 +53,7 @@ def wait_until(condition, what):
     deadline = time.monotonic() + DEFAULT_TIMEOUT_S
     while not condition():
         assert time.monotonic() < deadline, f"waited in vain until {what}"
-        time.sleep(0.1)
+        time.sleep(0.02)
 
 
 def set_option(vm, name, value):

@@ -4,14 +4,15 @@
 import itertools
 import re
 import signal
-import time
+import socketserver
+import struct
+import threading
 from pathlib import Path
 
 import pytest
 
-from devkit.harness import DEFAULT_TIMEOUT_S
 from devkit.process import run
-from guests import BARE, assert_fails, ids, incoming, run_state
+from guests import BARE, assert_fails, ids, incoming, producer, run_state, wait_until
 
 pytestmark = pytest.mark.usefixtures("rados_store")
 
@@ -28,10 +29,7 @@ def start_members(node, names, env=None):
 
 
 def await_running(vm):
-    deadline = time.monotonic() + DEFAULT_TIMEOUT_S
-    while run_state(vm) != "running":
-        assert time.monotonic() < deadline, "the guest stays paused"
-        time.sleep(0.02)
+    wait_until(lambda: run_state(vm) == "running", "the guest runs")
 
 
 def fails(node, status, *arguments):
@@ -99,6 +97,61 @@ def test_a_commit_that_waits_for_a_member_can_be_ended(node, ending):
     ready.stderr.expect("runs on without the group job")
     assert run_state(ready) == "running"
     fails(node, 3, "ls", "job")
+
+
+def test_a_member_that_waits_to_start_does_so_after_a_failed_swap(node):
+    start_members(node, "ab")
+    group = node.cpstore("commit", "a", "b", "--group", "job", "--stop")
+    waiting = node.restore(group, "--member", "a", "--series", "a")
+    assert run_state(waiting) == "paused"
+
+    # With the coordinator frozen, the members get as far as their stop, and no further.
+    [late] = start_members(node, "c")
+    late.process.send_signal(signal.SIGSTOP)
+    commit = node.spawn("cpstore", "commit", "c", "a", "--group", "other", "--stop")
+    waiting.wait_event("SBCKPT_STABLE")
+    commit.send_signal(signal.SIGSTOP)
+    late.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: run_state(waiting) == "finish-migrate", "it is stopped")
+
+    await_running(node.restore(group, "--member", "b"))
+    commit.send_signal(signal.SIGKILL)
+    commit.wait()
+    await_running(waiting)
+
+
+def assert_refused_as_a_member(node, machine, cause):
+    vms = [*start_members(node, "a"), node.qemu(*BARE, *machine, *producer("b"))]
+    await_running(vms[1])
+    assert cause in fails(node, 1, "commit", "a", "b", "--group", "job", "--stop")
+    fails(node, 3, "ls", "job")
+    for vm in vms:
+        await_running(vm)
+
+
+def test_a_guest_that_is_recorded_is_refused_as_a_member(node):
+    assert_refused_as_a_member(node, ("-icount", "shift=auto,rr=record"), "recorded")
+
+
+class VhostUser(socketserver.StreamRequestHandler):
+    """A back end that only says that it can be migrated. Not every host has /dev/vhost-net."""
+
+    def handle(self):
+        features = {1: 1 << 26 | 1 << 30 | 1 << 32, 15: 1 << 1}  # by request
+        while header := self.rfile.read(12):
+            request, _, length = struct.unpack("<III", header)
+            self.rfile.read(length)
+            if request in features:
+                self.wfile.write(struct.pack("<IIIQ", request, 5, 8, features[request]))
+
+
+def test_a_guest_with_vhost_is_refused_as_a_member(node):
+    path = node.folder / "vhost"
+    with socketserver.UnixStreamServer(str(path), VhostUser) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        machine = f"""-chardev socket,id=vhost,path={path} -netdev vhost-user,id=lan,chardev=vhost
+            -device virtio-net-pci,netdev=lan,romfile="""
+        assert_refused_as_a_member(node, machine.split(), "'lan' uses vhost")
 
 
 @pytest.fixture

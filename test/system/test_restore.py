@@ -2,9 +2,7 @@
 """Restoring a Linux guest, mostly lazily."""
 
 import signal
-import time
 
-from devkit.harness import DEFAULT_TIMEOUT_S
 from guests import (
     assert_equals_reference,
     drive,
@@ -13,6 +11,7 @@ from guests import (
     producer,
     reference_checkpoint,
     restore_and_compare,
+    wait_until,
 )
 
 FILL = "/ram/data 96 1"
@@ -154,10 +153,7 @@ def test_the_first_restore_already_knows_what_the_guest_will_only_read(node, new
 
     for snapshot in ("run@1", "run@2"):  # the newest goes by its own past
         vm = new_node(rados_store).start(*incoming(snapshot), "-S")
-        deadline = time.monotonic() + DEFAULT_TIMEOUT_S
-        while restore_status(vm)["hinted-pages"] < 32 * 256:
-            assert time.monotonic() < deadline, restore_status(vm)
-            time.sleep(0.05)
+        wait_until(lambda vm=vm: restore_status(vm)["hinted-pages"] >= 32 * 256, "hints are in")
         vm.qmp("cont")
         vm.run("workload verify /ram/used 32 1")
         assert restore_status(vm)["loaded-pages"] < 64 * 256
