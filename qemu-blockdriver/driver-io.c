@@ -69,6 +69,10 @@ static int coroutine_fn disk_extend(BDRVSbckptState *s, int64_t length)
 {
     Request request = REQUEST_INIT;
 
+    if (length <= disk_length(s)) {
+        return 0;
+    }
+    /* Another request may have gone further while this one waited. */
     QEMU_LOCK_GUARD(&s->resize_lock);
     if (length <= disk_length(s)) {
         return 0;
@@ -133,13 +137,10 @@ int coroutine_fn sbckpt_co_pwritev(BlockDriverState *bs, int64_t offset,
 {
     BDRVSbckptState *s = bs->opaque;
     Request request = REQUEST_INIT;
-    int ret;
+    int ret = disk_extend(s, offset + bytes);
 
-    if (offset + bytes > disk_length(s)) {
-        ret = disk_extend(s, offset + bytes);
-        if (ret < 0) {
-            return ret;
-        }
+    if (ret < 0) {
+        return ret;
     }
     ret = sbckpt_disk_write(s->disk, offset, qiov->iov, qiov->niov,
                             request_done, &request, &request.error);
@@ -151,13 +152,10 @@ int coroutine_fn sbckpt_co_pwrite_zeroes(BlockDriverState *bs, int64_t offset,
 {
     BDRVSbckptState *s = bs->opaque;
     Request request = REQUEST_INIT;
-    int ret;
+    int ret = disk_extend(s, offset + bytes);
 
-    if (offset + bytes > disk_length(s)) {
-        ret = disk_extend(s, offset + bytes);
-        if (ret < 0) {
-            return ret;
-        }
+    if (ret < 0) {
+        return ret;
     }
     ret = sbckpt_disk_zero(s->disk, offset, bytes, request_done, &request,
                            &request.error);

@@ -12,6 +12,7 @@ SbckptDriverEnvironment sbckpt_driver_environment;
 static BlockDriver bdrv_sbckpt;
 static GSList *held_disks;
 static GSList *abandoned_disks;
+static int close_failure;
 
 BDRVSbckptState *sbckpt_node_state(BlockDriverState *bs)
 {
@@ -55,8 +56,27 @@ static int disk_close(sbckpt_disk *disk)
     ret = sbckpt_disk_close(disk, &error);
     if (ret < 0) {
         error_report("sbckpt: %s", error.message);
+        close_failure = ret;
     }
     return ret;
+}
+
+/*
+ * Closing a node cannot fail in QEMU, and qemu-img does not even flush first.
+ * So a program whose image was not committed would still exit with 0.
+ */
+static void exit_status_correct(int status, void *unused)
+{
+    if (status == 0 && close_failure) {
+        fflush(NULL);
+        _exit(sbckpt_exit_status(close_failure));
+    }
+}
+
+/* Before main(), so that it runs after the exit handlers of QEMU's own. */
+static void __attribute__((constructor)) exit_handler_register(void)
+{
+    on_exit(exit_status_correct, NULL);
 }
 
 void sbckpt_disk_hold(sbckpt_disk *disk)

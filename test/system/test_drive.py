@@ -5,6 +5,8 @@ import json
 import os
 import random
 import signal
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -50,6 +52,26 @@ def test_closing_a_series_commits_only_if_it_changed(node, store):
     assert ids(node, "base") == ["base@1", "base@2"]
     io(node, "base@2", "read -P 0 0 1000", "read -P 7 1000 5000", "read -P 0 6000 1M")
     io(node, "base@1", "read -P 0 0 8M")
+
+
+def test_an_image_that_cannot_be_committed_shows_in_the_exit_status(node, dir_store):
+    create_base(node)
+    node.cpstore("clone", "base@1", "other")
+    node.env["SBCKPT_TIMEOUT"] = "1s"
+    vm = node.qemu(*BARE, *drive("base", "cache=unsafe"))
+    guest_io(vm, "write -P 7 0 1M")
+    commands = "echo write -P 7 0 1M; until test -e locked; do sleep 0.1; done"
+    script = f"({commands}) | stdbuf -oL qemu-io -t unsafe -f sbckpt sbckpt:other"
+    tool = node.spawn("sh", "-c", script)
+    tool.stdout.expect("wrote")
+
+    with closing(sqlite3.connect(dir_store.path / "tables.db")) as catalog:
+        catalog.execute("BEGIN IMMEDIATE")
+        (node.folder / "locked").touch()
+        vm.qmp("quit")
+        for process in (vm.process, tool):
+            assert process.wait() == 5
+            assert "keeps only the writes that were flushed" in process.stderr.text
 
 
 def test_a_private_view_drops_its_writes(node, dir_store):
