@@ -36,10 +36,11 @@ static int cut_take(sb_keeper *keeper, keeper_cut *cut, sbckpt_error *error)
     cut->frozen = calloc(count, sizeof(*cut->frozen));
     if (!overlays || !cut->frozen)
         return sb_fail_memory(error);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         overlays[i] = keeper->members[i]->overlay;
+        keeper->members[i]->unflushed_bytes = 0;
+    }
     keeper->wants_draft = false;
-    keeper->unflushed_bytes = 0;
     keeper->journal_cost = 0;
     keeper->has_journal = true;
     cut->journal_position = sb_journal_position(keeper->writer);
@@ -100,7 +101,7 @@ static void cut_note_stable(sb_keeper *keeper, const keeper_cut *cut)
 }
 
 /*
- * With the commit lock, once a draft is stable. A member that keeps much on the
+ * With the commit lock, once the cut is stable. A member that keeps much on the
  * local disk lets go of it, and reads it from the store from now on.
  */
 static void space_reclaim(sb_keeper *keeper, const keeper_cut *cut)
@@ -109,10 +110,11 @@ static void space_reclaim(sb_keeper *keeper, const keeper_cut *cut)
     for (size_t i = 0; i < cut->count; i++) {
         const sb_member *member = keeper->members[i];
         const sbckpt_volume *base;
-        if (sb_slots_held_bytes(cut->frozen[i].map.slots) < keeper->local_max_bytes)
+        if (cut->frozen[i].skipped_free ||
+            sb_slots_held_bytes(cut->frozen[i].map.slots) < keeper->local_max_bytes)
             continue;
         if (!stable && sb_writer_open_stable(keeper->writer, &stable, NULL) != 0)
-            return; /* the next draft tries again */
+            return; /* the next commit tries again */
         if (sbckpt_snapshot_find_volume(stable, sbckpt_volume_name(member->volume), &base, NULL) ==
             0)
             sb_overlay_rebase(member->overlay, base, &cut->frozen[i]);
@@ -121,34 +123,41 @@ static void space_reclaim(sb_keeper *keeper, const keeper_cut *cut)
 }
 
 /* With the commit lock. Small flushes go on meanwhile. */
-static int draft_commit(sb_keeper *keeper, sbckpt_error *error)
+static int draft_commit(sb_keeper *keeper, keeper_cut *cut, sbckpt_error *error)
 {
-    SB_CLEANUP(cut_release) keeper_cut cut = {0};
     {
         SB_LOCKED(&keeper->journal_lock);
-        SB_TRY(cut_take(keeper, &cut, error));
+        SB_TRY(cut_take(keeper, cut, error));
     }
-    SB_TRY(cut_commit(keeper, &cut, SB_PUBLISH_DRAFT, NULL, error));
-    {
-        SB_LOCKED(&keeper->journal_lock);
-        cut_note_stable(keeper, &cut);
-    }
-    space_reclaim(keeper, &cut);
+    SB_TRY(cut_commit(keeper, cut, SB_PUBLISH_DRAFT, NULL, error));
+    SB_LOCKED(&keeper->journal_lock);
+    cut_note_stable(keeper, cut);
     return 0;
 }
 
 /* With the commit lock. A fold drops the whole journal, so nothing may be appended meanwhile. */
-static int image_commit(sb_keeper *keeper, char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+static int image_commit(sb_keeper *keeper, keeper_cut *cut, char id[SBCKPT_ID_BYTES],
+                        sbckpt_error *error)
+{
+    SB_LOCKED(&keeper->journal_lock);
+    SB_TRY(cut_take(keeper, cut, error));
+    keeper->needs_draft = true;
+    SB_TRY(cut_commit(keeper, cut, SB_PUBLISH_FOLD, id, error));
+    cut_note_stable(keeper, cut);
+    keeper->has_journal = false;
+    for (size_t i = 0; i < cut->count; i++)
+        sb_overlay_note_published(keeper->members[i]->overlay, &cut->frozen[i], id);
+    return 0;
+}
+
+/* With the commit lock. */
+static int members_commit(sb_keeper *keeper, sb_publish publish, char id[SBCKPT_ID_BYTES],
+                          sbckpt_error *error)
 {
     SB_CLEANUP(cut_release) keeper_cut cut = {0};
-    SB_LOCKED(&keeper->journal_lock);
-    SB_TRY(cut_take(keeper, &cut, error));
-    keeper->needs_draft = true;
-    SB_TRY(cut_commit(keeper, &cut, SB_PUBLISH_FOLD, id, error));
-    cut_note_stable(keeper, &cut);
-    keeper->has_journal = false;
-    for (size_t i = 0; i < cut.count; i++)
-        sb_overlay_note_published(keeper->members[i]->overlay, &cut.frozen[i], id);
+    SB_TRY(publish == SB_PUBLISH_FOLD ? image_commit(keeper, &cut, id, error)
+                                      : draft_commit(keeper, &cut, error));
+    space_reclaim(keeper, &cut);
     return 0;
 }
 
@@ -156,8 +165,7 @@ int sb_keeper_commit(sb_keeper *keeper, sb_publish publish, char id[SBCKPT_ID_BY
                      sbckpt_error *error)
 {
     SB_LOCKED(&keeper->commit_lock);
-    return publish == SB_PUBLISH_FOLD ? image_commit(keeper, id, error)
-                                      : draft_commit(keeper, error);
+    return members_commit(keeper, publish, id, error);
 }
 
 static void draft_want(sb_keeper *keeper)
@@ -168,7 +176,7 @@ static void draft_want(sb_keeper *keeper)
 
 void sb_member_note_write(sb_member *member, uint64_t length_bytes)
 {
-    if (atomic_fetch_add(&member->keeper->unflushed_bytes, length_bytes) >= UNFLUSHED_MAX_BYTES)
+    if (atomic_fetch_add(&member->unflushed_bytes, length_bytes) >= UNFLUSHED_MAX_BYTES)
         draft_want(member->keeper);
 }
 
@@ -193,7 +201,7 @@ static int flush_by_journal(sb_member *member, uint64_t generation, sbckpt_error
     SB_TRY(sb_contents_journal(&frozen, member->flushed_generation, keeper->writer,
                                sbckpt_volume_name(member->volume), &pages, error));
     member->flushed_generation = frozen.generation;
-    keeper->unflushed_bytes = 0;
+    member->unflushed_bytes = 0;
     keeper->journal_cost += ENTRY_COST + pages;
     if (keeper->journal_cost >= JOURNAL_COST_MAX)
         draft_want(keeper);
@@ -208,7 +216,8 @@ static int flush_lead(sb_member *member, uint64_t generation, sbckpt_error *erro
     /* A draft that was under way may have left little or nothing. */
     SB_LOCKED(&member->keeper->commit_lock);
     result = flush_by_journal(member, generation, error);
-    return result == SB_TOO_LARGE ? draft_commit(member->keeper, error) : result;
+    return result == SB_TOO_LARGE ? members_commit(member->keeper, SB_PUBLISH_DRAFT, NULL, error)
+                                  : result;
 }
 
 int sb_member_flush(sb_member *member, uint64_t generation, uint64_t asked_ns, sbckpt_error *error)

@@ -166,6 +166,7 @@ static int keeper_finish(sb_keeper *keeper, sbckpt_error *error)
 {
     sb_writer_on_request(keeper->writer, NULL, NULL);
     sb_ticker_stop(&keeper->ticker);
+    keeper->local_max_bytes = UINT64_MAX; /* the files are about to go whole */
     uint64_t latest = sb_writer_series(keeper->writer).latest;
     bool is_ahead = false;
     for (size_t i = 0; i < keeper->member_count; i++)

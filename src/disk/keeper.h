@@ -18,6 +18,7 @@ typedef struct sb_member {
     bool is_open;                        /* under the lock of the list of keepers */
     uint64_t committed_generation;       /* in the writer's last commit; under commit_lock */
     _Atomic uint64_t flushed_generation; /* changes under journal_lock */
+    _Atomic uint64_t unflushed_bytes;    /* about */
 } sb_member;
 
 typedef struct sb_requests {
@@ -40,14 +41,13 @@ struct sb_keeper {
     sbckpt_store *store;
     sbckpt_writer *writer;
     const char *series;
-    sb_ticker ticker;                 /* commits drafts in the background, and answers requests */
-    _Atomic uint64_t unflushed_bytes; /* about; of all members */
+    sb_ticker ticker; /* commits drafts in the background, and answers requests */
     atomic_bool wants_draft;
 
     pthread_mutex_t commit_lock;
     sb_member *members[SBCKPT_VOLUMES_MAX];
     size_t member_count;
-    uint64_t local_max_bytes; /* a member with this much in its spill file is rebased on a draft */
+    uint64_t local_max_bytes; /* a member with this much in its spill file is rebased */
 
     pthread_mutex_t journal_lock;
     uint64_t journal_cost; /* of the entries since the last draft began, in pages */

@@ -135,7 +135,7 @@ static void others_may_ask_for_an_image_but_not_write(void **state)
     assert_latest(rig, "base", 2, false);
 }
 
-static void what_a_draft_holds_leaves_the_spill_file(void **state)
+static void what_a_draft_or_image_holds_leaves_the_spill_file(void **state)
 {
     disk_rig *rig = *state;
     sbckpt_disk *disk = disk_open(rig, "base", "a");
@@ -145,12 +145,14 @@ static void what_a_draft_holds_leaves_the_spill_file(void **state)
             model_step(&rig->a, disk, &rig->seed);
         assert_disk_equal(disk, &rig->a);
         model_write(&rig->a, disk, 0, SB_MIB, &rig->seed);
-        assert_ok(sb_keeper_commit(disk->member->keeper, SB_PUBLISH_DRAFT, NULL, &test_error));
+        char id[SBCKPT_ID_BYTES];
+        sb_publish publish = round % 4 == 2 ? SB_PUBLISH_FOLD : SB_PUBLISH_DRAFT;
+        assert_ok(sb_keeper_commit(disk->member->keeper, publish, id, &test_error));
         assert_int_equal(sb_slots_held_bytes(disk->overlay->live.map.slots), 0);
         assert_disk_equal(disk, &rig->a);
     }
     assert_ok(sbckpt_disk_close(disk, &test_error));
-    assert_volume_equal(rig, "base@2", "a", &rig->a);
+    assert_volume_equal(rig, "base@4", "a", &rig->a);
 }
 
 static void flushes_go_on_after_an_image_whose_fate_is_unknown(void **state)
@@ -199,7 +201,7 @@ int main(void)
         DISK_TEST(disks_of_one_series_share_a_writer_and_an_image),
         DISK_TEST_ON_BOTH(a_read_only_disk_is_the_series_at_its_last_flush),
         DISK_TEST_ON_BOTH(others_may_ask_for_an_image_but_not_write),
-        DISK_TEST_ON_BOTH(what_a_draft_holds_leaves_the_spill_file),
+        DISK_TEST_ON_BOTH(what_a_draft_or_image_holds_leaves_the_spill_file),
         DISK_TEST(flushes_go_on_after_an_image_whose_fate_is_unknown),
         DISK_TEST(a_failed_close_says_so),
     };
