@@ -4,13 +4,12 @@
 import base64
 import re
 import shutil
-import time
 from pathlib import Path
 
 import pytest
 
 from devkit.provision import stock_qemu
-from guests import BARE, create_base, drive, import_base, producer, run_state
+from guests import BARE, create_base, drive, import_base, producer, run_state, wait_until
 from images import leftovers, read_at
 
 OVMF = Path("/usr/share/OVMF")
@@ -22,9 +21,8 @@ def resume(node, folder, *arguments, **env):
 
 
 def state_once_loaded(vm):
-    while (state := run_state(vm)) == "inmigrate":
-        time.sleep(0.01)
-    return state
+    wait_until(lambda: run_state(vm) != "inmigrate", "it has loaded")
+    return run_state(vm)
 
 
 def checkpoint_of(node, *arguments):
@@ -58,6 +56,19 @@ def test_an_unpatched_qemu_resumes_a_guest(node, rados_store):
         assert copy.stderr.text == ""
     shutil.copy(node.folder / "moved, it's/disk/virtio0.raw", node.folder)
     assert node.run("/sbin/debugfs", "-R", "cat d", "virtio0.raw").stdout == "written\n"
+
+
+def test_a_guest_that_asked_for_its_checkpoint_finds_nobody_at_the_port(node, dir_store):
+    source = node.boot("-device", "virtio-serial", "-device", "sbckpt-port", *producer("job"))
+    source.run("until grep -qs sbckpt /sys/class/virtio-ports/*/name; do usleep 1000; done")
+    source.run("workload fill /ram/a 8 1; sbckpt-guest checkpoint; echo status $?")
+    node.cpstore("export", "job@1", "out", "--format", "qemu")
+    source.kill()
+
+    copy = resume(node, "out")
+    assert copy.expect(r"status (\d+)\n>>> 0\n")[1] == "4"
+    copy.run("workload verify /ram/a 8 1")
+    assert copy.run("sbckpt-guest status 2>/dev/null; echo $?") == "4\n"
 
 
 MACHINES = {

@@ -62,15 +62,22 @@ static void drive_give(bundle *b, const json_t *drive)
                           restore_get_flag(plan, drive, "read-only") ? ",readonly=on" : ""));
 }
 
-static void device_note(bundle *b, const json_t *device)
+/* Its bus knows a port by its number alone. */
+static void port_replace(restore_plan *plan, json_t *device)
+{
+    json_object_del(json_object_get(device, "properties"), "min-interval-ms");
+    if (json_object_set_new(device, "driver", json_string("virtserialport")) != 0)
+        restore_fail(plan, -ENOMEM, "out of memory");
+}
+
+static void device_note(bundle *b, json_t *device)
 {
     restore_plan *plan = b->plan;
     const char *driver = restore_get_word(plan, device, "driver");
     const json_t *index = json_object_get(json_object_get(device, "properties"), "index");
-    if (restore_has_prefix(driver, "sbckpt"))
-        restore_fail(plan, -ENOEXEC, "%s has a device %s, which an unpatched QEMU lacks", plan->id,
-                     driver);
-    if (strcmp(driver, "isa-serial") == 0 && json_integer_value(index) == 0)
+    if (strcmp(driver, "sbckpt-port") == 0)
+        port_replace(plan, device);
+    else if (strcmp(driver, "isa-serial") == 0 && json_integer_value(index) == 0)
         b->has_serial = !restore_user_count(plan, "-serial") &&
                         !restore_user_count(plan, "-chardev") &&
                         !restore_user_count(plan, "-nographic");

@@ -157,6 +157,7 @@ static void sections_drop(const export_job *job, device_state *state)
 {
     const json_t *features = json_object_get(json_object_get(job->plan.machine, "cpu"), "features");
     export_section_drop(state, "replay");
+    export_section_drop(state, "sbckpt-port");
     if (!json_is_true(json_object_get(features, "kvmclock")))
         export_section_drop(state, "kvmclock");
 }

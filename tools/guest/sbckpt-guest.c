@@ -20,6 +20,7 @@
 #define PORT_NAME "sbckpt\n"
 #define FREEZES_MAX 32
 #define REPLY_BYTES 512
+#define CONNECT_MS 500
 
 enum {
     EXIT_USAGE = 2,
@@ -118,6 +119,18 @@ static const char *port_find(void)
     return path;
 }
 
+/* A write would wait for ever if it is not. At boot, that news comes just after the port's name. */
+static bool host_is_connected(int port)
+{
+    for (int waited_ms = 0; waited_ms < CONNECT_MS; waited_ms++) {
+        struct pollfd state = {.fd = port};
+        if (poll(&state, 1, 0) == 0)
+            return true;
+        usleep(1000);
+    }
+    return false;
+}
+
 static void port_open(job *self)
 {
     const char *path = self->port_path ? self->port_path : port_find();
@@ -126,6 +139,8 @@ static void port_open(job *self)
         errx(EXIT_LATER, "another process has %s open", path);
     if (self->port < 0)
         err(EXIT_FAILURE, "cannot open %s", path);
+    if (!host_is_connected(self->port))
+        errx(EXIT_UNAVAILABLE, "the host is not connected to %s", path);
 }
 
 /* Returns 0, or an errno value. It prints nothing, since that may go to a frozen file. */
@@ -212,6 +227,8 @@ int main(int argc, char **argv)
     if (is(&self, "disks"))
         sync();
     int number = self.freeze_count > 0 ? ask_frozen(&self) : port_ask(&self, self.verb, self.waits);
+    if (number == EPIPE)
+        errx(EXIT_UNAVAILABLE, "the host has left the port");
     if (number != 0)
         errx(EXIT_FAILURE, "no reply from the host: %s", strerror(number));
     return reply_report(self.reply);
