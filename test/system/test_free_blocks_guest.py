@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from devkit.bench import image as compiler_image
 from guests import BARE, SHORT_LEASE, drive, ids, producer
 from images import MIB, assert_holds, exported, patch, shell
 
@@ -34,10 +35,10 @@ def base(node, dir_store):
     return node.folder / "disk"
 
 
-def build_and_clean(node, build, clean):
+def build_and_clean(node, build, clean, timeout_s=60):
     """Returns the bytes of data in a checkpoint's disk, and in the largest image."""
     vm = node.boot(*drive("base", "skip-free=on"), *producer("job"))
-    vm.run(f"cd /mnt && {build} && sync && {clean} && sync")
+    vm.run(f"cd /mnt && {build} && sync && {clean} && sync", timeout_s)
     vm.run("find src -type f | xargs md5sum > sums && cd / && sync")
     mounted = node.cpstore("commit", "base")
     vm.stderr.expect("every block is kept: the file system is mounted")
@@ -73,6 +74,29 @@ def test_images_shrink_after_a_build_and_a_clean(node, base):
     node.cpstore("gc", "--thorough")
     assert node.cpstore_json("du")["stored_bytes"] < min(5 * MIB, before - 8 * MIB)
     assert_sound(node, "kept@1")
+
+
+@pytest.mark.long
+def test_images_shrink_after_a_real_build(node, dir_store):
+    node.cpstore("import", compiler_image.ensure(), "base")
+    build = """mkdir out && for c in src/0[0-3]*.c; do
+        chroot . /usr/bin/gcc $(cat src/flags) -save-temps=obj -c $c -o out/${c#src/}.o; done"""
+    whole, image = build_and_clean(node, build, "test -s out/039*.o && rm -r out", 600)
+    assert image < whole - 2 * MIB
+
+
+def test_a_guest_that_freezes_its_disk_gets_an_image_without_the_free_blocks(node, base):
+    port = ("-device", "virtio-serial", "-device", "sbckpt-port,min-interval-ms=0")
+    vm = node.boot(*port, *drive("base@1", "skip-free=on"), *producer("job"))
+    vm.run("cd /mnt && mkdir src && workload fill src/a 1 1 && md5sum src/a >sums && cd /")
+    vm.run("workload fill /mnt/junk 8 2 && sync && rm /mnt/junk")
+    synced, frozen, checkpoint = (
+        vm.run(f"sbckpt-guest {request}").split()[0]
+        for request in ("disks", "disks --freeze /mnt", "checkpoint")
+    )
+    assert_sound(node, frozen)
+    for whole in (synced, checkpoint):
+        assert data_bytes(node, frozen) <= data_bytes(node, whole) - 8 * MIB
 
 
 def test_what_a_guest_discards_becomes_holes(node, base):
