@@ -9,13 +9,13 @@
 int sb_repair_report(const sb_repairer *job, const char *table, const char *series,
                      const char *format, ...)
 {
+    if (!job->options.on_repair)
+        return 0;
     char message[sizeof(sbckpt_error)];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    if (!job->options.on_repair)
-        return 0;
     return job->options.on_repair(job->options.opaque, &(sbckpt_repair){table, series, message});
 }
 
