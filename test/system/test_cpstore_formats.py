@@ -87,7 +87,7 @@ def test_an_encrypted_or_unknown_image_is_refused_by_name(node, disk):
     )
     patch(convert(node, "qcow2", "newer"), 7, b"\x09")
     patch(convert(node, "raw", "luks"), 0, b"LUKS\xba\xbe\0\2")
-    patch(convert(node, "raw", "dmg"), 8 * MIB - 512, b"koly\0\0\0\4")
+    patch(convert(node, "raw", "ewf"), 0, b"EVF\t\r\n\xff\0")
     for command, cause in [
         ("cpstore import aes s", "aes is encrypted"),
         ("cpstore import over-aes s --follow-backing", "/aes is encrypted"),
@@ -96,8 +96,7 @@ def test_an_encrypted_or_unknown_image_is_refused_by_name(node, disk):
         ("cpstore import newer s", "version 9"),
         ("cpstore import box.ova s", "OVA archive"),
         ("cpstore import download.qcow2 s", "unknown format"),
-        ("cpstore import dmg s", "DMG image"),
-        ("cat dmg | cpstore import - s", "DMG image"),
+        ("cpstore import ewf s", "EWF image"),
     ]:
         assert_refused(node, command, cause)
     assert "none of" in node.run("cpstore", "import", disk, "s", "--format", "x", status=2).stderr

@@ -26,7 +26,8 @@ void container_close(struct nbd_handle **nbd);
 /* container_check.c: the refusals of container_open(). */
 int container_check(cli *c, const container *image, bool follow);
 
-/* container_qcow.c: the least size of a whole file, given one that qemu-img can open. */
+/* container_FORMAT.c: the least size of a whole file, given one that qemu-img can open. */
 uint64_t container_qcow_needs(int fd);
+uint64_t container_bochs_needs(int fd);
 
 #endif

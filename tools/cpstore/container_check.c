@@ -131,11 +131,11 @@ static int data_check(cli *c, const container *image, const json_t *info)
     return actual < needed ? fail_truncated(c, image->name, actual, needed) : 0;
 }
 
-static int qcow_check(cli *c, const container *image)
+static int length_check(cli *c, const container *image, uint64_t (*needs)(int fd))
 {
     /* A backing image need not be a file. */
     CLI_AUTO_CLOSE int fd = open(image->path, O_RDONLY | O_CLOEXEC);
-    json_int_t needed = fd < 0 ? 0 : (json_int_t)MIN(container_qcow_needs(fd), INT64_MAX);
+    json_int_t needed = fd < 0 ? 0 : (json_int_t)MIN(needs(fd), INT64_MAX);
     json_int_t actual = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
     return actual < needed ? fail_truncated(c, image->name, actual, needed) : 0;
 }
@@ -164,7 +164,9 @@ static int layer_verify(cli *c, const container *image, const json_t *info)
         return 0;
     CLI_TRY(metadata_check(c, image));
     if (strncmp(format, "qcow", strlen("qcow")) == 0)
-        CLI_TRY(qcow_check(c, image));
+        CLI_TRY(length_check(c, image, container_qcow_needs));
+    if (strcmp(format, "bochs") == 0)
+        CLI_TRY(length_check(c, image, container_bochs_needs));
     CLI_TRY(flat_extents_check(c, info));
     return data_check(c, image, info);
 }

@@ -68,7 +68,7 @@ static int format_choose(cli *c, const whole_format **whole, const char **format
         return cli_fail_usage(c, "QEMU's arguments need --format qemu");
     if (*whole && cli_flag(c, "volume"))
         return cli_fail_usage(c, "--format %s is not of one volume, and takes no --volume", name);
-    int result = *whole ? 0 : format_option(c, format);
+    int result = *whole ? 0 : format_option(c, true, format);
     if (result != 0)
         cli_error_add(c, "; a checkpoint can also be qemu, elf or flat");
     return result;

@@ -11,7 +11,7 @@ typedef struct signature {
 
 #define BYTES(text) text, sizeof(text) - 1
 #define UNPACK(program) "is compressed; unpack it with " program " first"
-#define FOREIGN(what) "is " what ", which this build of QEMU cannot read; convert it first"
+#define FOREIGN(what) "is " what ", which QEMU cannot read; convert it first"
 
 static const signature containers[] = {
     {"qcow", BYTES("QFI\xfb\0\0\0\1")},
@@ -25,6 +25,13 @@ static const signature containers[] = {
     {"vpc", BYTES("conectix")},
     {"parallels", BYTES("WithoutFreeSpace")},
     {"parallels", BYTES("WithouFreSpacExt")},
+    {0},
+};
+
+/* QEMU only reads these. A DMG has no head, and is known by its tail. */
+static const signature read_only_containers[] = {
+    {"bochs", BYTES("Bochs Virtual HD Image")},
+    {"cloop", BYTES("#!/bin/sh\n#V2.0 Format\n")},
     {0},
 };
 
@@ -42,8 +49,6 @@ static const signature refused_heads[] = {
     {"is a stream of \"rbd export\", and not a disk image; give rbd:POOL/IMAGE",
      BYTES("rbd image v")},
     {"is a stream of \"rbd export-diff\", and not a disk image", BYTES("rbd diff v")},
-    {FOREIGN("a Bochs image"), BYTES("Bochs Virtual HD Image")},
-    {FOREIGN("a cloop image"), BYTES("#!/bin/sh\n#V2.0 Format\n")},
     {FOREIGN("an EWF image"), BYTES("EVF\t\r\n\xff\0")},
     {FOREIGN("a VMA backup"), BYTES("VMA\0\0\0\0\1")},
     {FOREIGN("a sparse image of Android"), BYTES("\x3a\xff\x26\xed\1\0")},
@@ -51,8 +56,11 @@ static const signature refused_heads[] = {
 };
 
 /* A fixed VHD is a raw disk with a footer. */
-static const signature container_tails[] = {{"vpc", BYTES("conectix")}, {0}};
-static const signature refused_tails[] = {{FOREIGN("a DMG image"), BYTES("koly\0\0\0\4")}, {0}};
+static const signature container_tails[] = {
+    {"vpc", BYTES("conectix")},
+    {"dmg", BYTES("koly\0\0\0\4")},
+    {0},
+};
 
 static const char *signature_find(const signature *table, const uint8_t *data, size_t length)
 {
@@ -60,11 +68,6 @@ static const char *signature_find(const signature *table, const uint8_t *data, s
         if (s->offset + s->length <= length && memcmp(data + s->offset, s->bytes, s->length) == 0)
             return s->meaning;
     return NULL;
-}
-
-static int refusal_report(cli *c, const char *name, const char *reason)
-{
-    return reason ? cli_fail(c, -EIO, "%s %s (--format raw stores it as it is)", name, reason) : 0;
 }
 
 /* Its first line that is neither blank nor a comment gives the version. */
@@ -78,44 +81,67 @@ static bool is_vmdk_descriptor(const uint8_t *head, size_t length)
            memmem(head, length, BYTES("createType"));
 }
 
-int format_of_head(cli *c, const char *name, const uint8_t *head, size_t length,
-                   const char **format)
+const char *format_of_head(const uint8_t *head, size_t length)
 {
-    *format = is_vmdk_descriptor(head, length) ? "vmdk" : signature_find(containers, head, length);
-    return *format ? 0 : refusal_report(c, name, signature_find(refused_heads, head, length));
+    const char *format =
+        is_vmdk_descriptor(head, length) ? "vmdk" : signature_find(containers, head, length);
+    return format ? format : signature_find(read_only_containers, head, length);
 }
 
-int format_of_tail(cli *c, const char *name, const uint8_t tail[FORMAT_TAIL_BYTES],
-                   const char **format)
+const char *format_of_tail(const uint8_t tail[FORMAT_TAIL_BYTES])
 {
-    *format = signature_find(container_tails, tail, FORMAT_TAIL_BYTES);
-    return refusal_report(c, name, signature_find(refused_tails, tail, FORMAT_TAIL_BYTES));
+    return signature_find(container_tails, tail, FORMAT_TAIL_BYTES);
 }
 
-static const char *container_find(const char *name)
+/* Raw disks are named .dmg too. A packed one starts with its first chunk, mostly in zlib. */
+static bool is_cut_dmg(const char *name, const uint8_t *head, size_t length)
 {
-    if (strcasecmp(name, "vhd") == 0)
-        return "vpc";
-    for (const signature *s = containers; s->meaning; s++)
+    const char *dot = strrchr(name, '.');
+    return dot && strcasecmp(dot, ".dmg") == 0 && length >= 2 &&
+           ((head[0] == 'x' && (head[0] << 8 | head[1]) % 31 == 0) ||
+            signature_find(refused_heads, head, length));
+}
+
+int format_raw_check(cli *c, const char *name, const uint8_t *head, size_t length)
+{
+    const char *reason = is_cut_dmg(name, head, length)
+                             ? "is compressed, or a DMG image that is truncated"
+                             : signature_find(refused_heads, head, length);
+    return reason ? cli_fail(c, -EIO, "%s %s (--format raw stores it as it is)", name, reason) : 0;
+}
+
+static const char *name_find(const signature *table, const char *name)
+{
+    for (const signature *s = table; s->meaning; s++)
         if (strcasecmp(name, s->meaning) == 0)
             return s->meaning;
     return NULL;
 }
 
+static const char *writable_find(const char *name)
+{
+    return strcasecmp(name, "vhd") == 0 ? "vpc" : name_find(containers, name);
+}
+
 const char *format_of_name(const char *path)
 {
     const char *dot = strrchr(path, '.');
-    return dot ? container_find(dot + 1) : NULL;
+    return dot ? writable_find(dot + 1) : NULL;
 }
 
-int format_option(cli *c, const char **format)
+int format_option(cli *c, bool to_write, const char **format)
 {
     const char *name = cli_text(c, "format");
-    *format = !name ? NULL : strcasecmp(name, "raw") == 0 ? "raw" : container_find(name);
-    if (name && !*format)
+    *format = !name ? NULL : strcasecmp(name, "raw") == 0 ? "raw" : writable_find(name);
+    if (!name || *format)
+        return 0;
+    *format = strcasecmp(name, "dmg") == 0 ? "dmg" : name_find(read_only_containers, name);
+    if (*format && to_write)
+        return cli_fail(c, -EINVAL, "--format: QEMU reads %s, and cannot write it", *format);
+    if (!*format)
         return cli_fail(c, -EINVAL,
-                        "--format: \"%s\" is none of raw, qcow2, qcow, qed, vmdk, vdi, vhd, vhdx "
+                        "--format: \"%s\" is none of raw, qcow2, qcow, qed, vmdk, vdi, vhd, vhdx%s "
                         "and parallels",
-                        name);
+                        name, to_write ? "" : ", dmg, cloop, bochs");
     return 0;
 }

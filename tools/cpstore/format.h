@@ -8,19 +8,17 @@
 #define FORMAT_HEAD_BYTES 2048
 #define FORMAT_TAIL_BYTES 512
 
-/*
- * These set `format` to that of a container, or to NULL for a raw disk. They refuse
- * what is known to be neither, such as an archive, and call it `name`.
- */
-int format_of_head(cli *c, const char *name, const uint8_t *head, size_t length,
-                   const char **format);
-int format_of_tail(cli *c, const char *name, const uint8_t tail[FORMAT_TAIL_BYTES],
-                   const char **format);
+/* The container that begins or ends like this, or NULL. */
+const char *format_of_head(const uint8_t *head, size_t length);
+const char *format_of_tail(const uint8_t tail[FORMAT_TAIL_BYTES]);
+
+/* For what is no container: refuses it if it is known to be no disk either, such as an archive. */
+int format_raw_check(cli *c, const char *name, const uint8_t *head, size_t length);
 
 /* The container that a file's extension suggests, or NULL. */
 const char *format_of_name(const char *path);
 
 /* Sets `format` to that of --format, which may be "raw", or to NULL if it is not given. */
-int format_option(cli *c, const char **format);
+int format_option(cli *c, bool to_write, const char **format);
 
 #endif

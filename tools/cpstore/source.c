@@ -41,7 +41,8 @@ static int head_detect(source *s, const char **format)
     size_t got, length = s->is_stream ? sizeof(s->head) : MIN(sizeof(s->head), s->size_bytes);
     CLI_TRY(source_read(s, 0, s->head, length, &got));
     s->head_length = got;
-    return format_of_head(s->cli, s->name, s->head, got, format);
+    *format = format_of_head(s->head, got);
+    return 0;
 }
 
 static int tail_detect(source *s, const char **format)
@@ -50,7 +51,17 @@ static int tail_detect(source *s, const char **format)
     if (s->size_bytes < sizeof(s->tail))
         return 0;
     CLI_TRY(source_read(s, s->size_bytes - sizeof(s->tail), s->tail, sizeof(s->tail), &got));
-    return format_of_tail(s->cli, s->name, s->tail, format);
+    *format = format_of_tail(s->tail);
+    return 0;
+}
+
+/* The tail of a file comes before any refusal, since a DMG may begin like a compressed file. */
+static int format_detect(source *s, const char **format)
+{
+    CLI_TRY(head_detect(s, format));
+    if (!*format && !s->is_stream)
+        CLI_TRY(tail_detect(s, format));
+    return *format ? 0 : format_raw_check(s->cli, s->name, s->head, s->head_length);
 }
 
 /* Such as an error page that was downloaded in an image's place, or a VHD that lost its footer. */
@@ -112,16 +123,17 @@ int source_open(cli *c, const char *path, bool needs_seeking, source *s)
     bool is_stdin = strcmp(path, "-") == 0;
     *s = (source){c, is_stdin ? "standard input" : path, -1};
     const char *format;
-    CLI_TRY(format_option(c, &format));
+    CLI_TRY(format_option(c, false, &format));
     CLI_TRY(rbd_is_name(path) ? rbd_source_open(c, path, &s->rbd, &s->size_bytes)
                               : file_open(s, path, is_stdin));
     bool has_path = !is_stdin && !s->is_stream && !s->rbd;
     if (!format)
-        CLI_TRY(head_detect(s, &format));
-    if (s->is_stream && needs_seeking)
+        CLI_TRY(format_detect(s, &format));
+    if (s->is_stream && needs_seeking) {
         CLI_TRY(spool_take(s));
-    if (!format && !s->is_stream)
-        CLI_TRY(tail_detect(s, &format));
+        if (!format)
+            CLI_TRY(tail_detect(s, &format));
+    }
     s->is_guessed = !format;
     if (!format || strcmp(format, "raw") == 0)
         return format ? 0 : name_check(s);

@@ -87,8 +87,7 @@ static int file_read(source *s, uint64_t offset, uint8_t *data, size_t length, s
 
 static int stream_end_check(const source *s)
 {
-    const char *format;
-    CLI_TRY(format_of_tail(s->cli, s->name, s->tail, &format));
+    const char *format = format_of_tail(s->tail);
     if (format)
         return cli_fail(s->cli, -EIO,
                         "%s turned out to be a %s image, which shows only at its end; give "

@@ -41,7 +41,7 @@ _PROGRAMS = (
 _ENABLED = """
     werror kvm tcg plugins tools pixman vnc slirp rbd linux-aio fuse fuse-lseek zstd avx2 avx512bw
     malloc-trim vhost-kernel vhost-net vhost-user vhost-user-blk-server
-    qcow1 qed parallels vdi vhdx vmdk vpc
+    bochs bzip2 cloop dmg qcow1 qed parallels vdi vhdx vmdk vpc
 """
 _DISABLED = "debug-info docs download install-blobs qom-cast-debug"
 _CONFIGURE = (
