@@ -77,6 +77,60 @@ def test_a_truncated_image_is_refused(node, dir_store, kind, options):
         assert_refused(node, f"cpstore import in.{kind} s", "truncated")
 
 
+@pytest.mark.parametrize("lost", [1, MIB // 2])
+def test_a_large_vhdx_that_is_cut_in_its_last_block_is_refused(node, dir_store, lost):
+    shell(
+        node,
+        """qemu-img create -f vhdx -o block_size=1M in 4097M
+        qemu-io -c 'write -P 7 4096M 1M' in""",
+    )
+    os.truncate(node.folder / "in", (node.folder / "in").stat().st_size - lost)
+    assert_refused(node, "cpstore import in s", "truncated")
+
+
+def test_each_file_of_a_split_vmdk_must_be_whole(node, dir_store):
+    shell(
+        node,
+        """qemu-img create -f vmdk -o subformat=twoGbMaxExtentSparse in 3G
+        qemu-io -c 'write -P 7 0 4M' -c 'write -P 8 2G 1M' in
+        cpstore import in s --follow-backing && qemu-img compare in sbckpt:s@1 && cpstore rm s
+        truncate -s -1000 in-s002""",
+    )
+    assert_refused(node, "cpstore import in s --follow-backing", "in-s002 is truncated")
+
+
+def test_a_child_whose_parent_qemu_overlooks_is_refused(node, disk):
+    vhd = convert(node, "vpc", "vhd")
+    checksum = int.from_bytes(read_at(vhd, 64, 4))
+    patch(vhd, 60, (4).to_bytes(4) + (checksum - 1).to_bytes(4))
+    for name, lines in [
+        ("vmware", b"parentCID=1234abcd"),
+        ("virtualbox", b'parentCID=ffffffff\nddb.uuid.parent="00000000-0000-4000-8000-00000000"'),
+        ("whole", b'parentCID=ffffffff\nddb.uuid.parent="00000000-0000-0000-0000-00000000"'),
+    ]:
+        image = convert(node, "vmdk", name)
+        patch(image, 512, read_at(image, 512, 1024).replace(b"parentCID=ffffffff", lines))
+    for name in ("vhd", "vmware", "virtualbox"):
+        assert_refused(node, f"cpstore import {name} s --follow-backing", "from a parent")
+    assert_holds(node, node.cpstore("import", "whole", "s"), disk.read_bytes())
+
+
+def test_links_mean_what_they_do_to_qemu(node, disk):
+    convert(node, "qcow2", "base")
+    shell(
+        node,
+        """mkdir far && qemu-img create -f qcow2 far/base 8M
+        qemu-img create -f qcow2 -b base -F qcow2 far/top
+        ln -s far/top top && ln -s nowhere/out out""",
+    )
+    assert_holds(node, node.cpstore("import", "top", "s", "--follow-backing"), disk.read_bytes())
+    assert_holds(
+        node, shell(node, "cpstore import /dev/stdin s <base").stdout[:-1], disk.read_bytes()
+    )
+    assert "No such file" in shell(node, "cpstore export s@1 out --force", status=1).stderr
+    assert (node.folder / "out").is_symlink()
+
+
 def test_an_encrypted_or_unknown_image_is_refused_by_name(node, disk):
     shell(
         node,

@@ -29,5 +29,9 @@ int container_check(cli *c, const container *image, bool follow);
 /* container_FORMAT.c: the least size of a whole file, given one that qemu-img can open. */
 uint64_t container_qcow_needs(int fd);
 uint64_t container_bochs_needs(int fd);
+uint64_t container_vhdx_needs(int fd);
+
+/* container_parent.c: whether an image in which QEMU sees no backing file has one all the same. */
+bool container_has_parent(int fd, const char *format);
 
 #endif

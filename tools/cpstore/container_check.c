@@ -10,7 +10,8 @@
 #include "program.h"
 
 #define CHECK_FOUND_CORRUPTION 2 /* qemu-img check's status */
-#define CHECK_DID_NOT_FINISH 1
+#define CHECK_FOUND_LEAKS 3
+#define CHECK_NOT_OFFERED 63
 #define CHAIN_MAX 256
 
 static const char *text_of(const json_t *object, const char *key)
@@ -72,12 +73,12 @@ static int metadata_check(cli *c, const container *image)
 {
     AUTO_PROGRAM_RESULT program_result ran = {0};
     CLI_TRY(tool_run(c, "check", image, &ran));
-    if (ran.status == CHECK_DID_NOT_FINISH)
-        return fail_unreadable(c, image, &ran);
+    if (ran.status == 0 || ran.status == CHECK_FOUND_LEAKS || ran.status == CHECK_NOT_OFFERED)
+        return 0;
     if (ran.status == CHECK_FOUND_CORRUPTION)
         return cli_fail(c, -EIO, "%s is truncated or damaged; \"qemu-img check\" says: %s",
                         image->name, *ran.complaint ? ran.complaint : "it has errors");
-    return 0;
+    return fail_unreadable(c, image, &ran);
 }
 
 static int fail_truncated(cli *c, const char *name, json_int_t actual, json_int_t needed)
@@ -86,17 +87,35 @@ static int fail_truncated(cli *c, const char *name, json_int_t actual, json_int_
                     actual, needed);
 }
 
-/* The flat extents of a VMDK, of which the map does not tell which it speaks of. */
-static int flat_extents_check(cli *c, const json_t *info)
+/* Where the data of the map's runs between `start` and `end` of the disk ends in their file. */
+static json_int_t runs_need(const json_t *map, json_int_t start, json_int_t end)
+{
+    json_int_t needed = 0;
+    for (size_t i = 0; i < json_array_size(map); i++) {
+        const json_t *run = json_array_get(map, i);
+        if (number_of(run, "depth") == 0 && json_is_true(json_object_get(run, "data")) &&
+            json_object_get(run, "offset") && number_of(run, "start") >= start &&
+            number_of(run, "start") < end)
+            needed = MAX(needed, number_of(run, "offset") + number_of(run, "length"));
+    }
+    return needed;
+}
+
+/* The files of a VMDK. The map names none, but no run spans two. A flat one is needed whole. */
+static int extents_check(cli *c, const json_t *info, const json_t *map)
 {
     const json_t *extents = specific_of(info, "extents");
+    json_int_t start = 0;
     for (size_t i = 0; i < json_array_size(extents); i++) {
         const json_t *extent = json_array_get(extents, i);
         const char *file = text_of(extent, "filename");
+        json_int_t size = number_of(extent, "virtual-size");
+        json_int_t needed =
+            json_object_get(extent, "cluster-size") ? runs_need(map, start, start + size) : size;
         struct stat status;
-        if (file && !json_object_get(extent, "cluster-size") && stat(file, &status) == 0 &&
-            S_ISREG(status.st_mode) && status.st_size < number_of(extent, "virtual-size"))
-            return fail_truncated(c, file, status.st_size, number_of(extent, "virtual-size"));
+        if (file && stat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_size < needed)
+            return fail_truncated(c, file, status.st_size, needed);
+        start += size;
     }
     return 0;
 }
@@ -121,22 +140,35 @@ static int data_check(cli *c, const container *image, const json_t *info)
 {
     json_auto_t *map = NULL;
     CLI_TRY(tool_ask(c, "map", image, &map));
-    json_int_t needed = 0, actual = longest_file_bytes(info);
-    for (size_t i = 0; i < json_array_size(map); i++) {
-        const json_t *run = json_array_get(map, i);
-        if (number_of(run, "depth") == 0 && json_is_true(json_object_get(run, "data")) &&
-            json_object_get(run, "offset"))
-            needed = MAX(needed, number_of(run, "offset") + number_of(run, "length"));
-    }
+    CLI_TRY(extents_check(c, info, map));
+    json_int_t needed = runs_need(map, 0, INT64_MAX), actual = longest_file_bytes(info);
     return actual < needed ? fail_truncated(c, image->name, actual, needed) : 0;
 }
 
-static int length_check(cli *c, const container *image, uint64_t (*needs)(int fd))
+static uint64_t file_needs(int fd, const char *format)
 {
-    /* A backing image need not be a file. */
+    if (strncmp(format, "qcow", strlen("qcow")) == 0)
+        return container_qcow_needs(fd);
+    if (strcmp(format, "vhdx") == 0)
+        return container_vhdx_needs(fd);
+    return strcmp(format, "bochs") == 0 ? container_bochs_needs(fd) : 0;
+}
+
+/* What qemu-img cannot be asked. */
+static int file_check(cli *c, const container *image, const json_t *info)
+{
+    const char *format = text_of(info, "format");
     CLI_AUTO_CLOSE int fd = open(image->path, O_RDONLY | O_CLOEXEC);
-    json_int_t needed = fd < 0 ? 0 : (json_int_t)MIN(needs(fd), INT64_MAX);
-    json_int_t actual = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
+    if (fd < 0) /* a backing image need not be a file */
+        return 0;
+    if (!text_of(info, "backing-filename") && container_has_parent(fd, format))
+        return cli_fail(c, -EIO,
+                        "%s holds only the differences from a parent that QEMU cannot follow; "
+                        "merge them with the tool that made it",
+                        image->name);
+    uint64_t needed_bytes = file_needs(fd, format);
+    json_int_t needed = (json_int_t)MIN(needed_bytes, INT64_MAX);
+    json_int_t actual = lseek(fd, 0, SEEK_END);
     return actual < needed ? fail_truncated(c, image->name, actual, needed) : 0;
 }
 
@@ -163,11 +195,7 @@ static int layer_verify(cli *c, const container *image, const json_t *info)
     if (!json_object_get(info, "children") || !format || strcmp(format, "raw") == 0)
         return 0;
     CLI_TRY(metadata_check(c, image));
-    if (strncmp(format, "qcow", strlen("qcow")) == 0)
-        CLI_TRY(length_check(c, image, container_qcow_needs));
-    if (strcmp(format, "bochs") == 0)
-        CLI_TRY(length_check(c, image, container_bochs_needs));
-    CLI_TRY(flat_extents_check(c, info));
+    CLI_TRY(file_check(c, image, info));
     return data_check(c, image, info);
 }
 

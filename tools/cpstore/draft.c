@@ -22,6 +22,9 @@ static bool target_resolve(draft *d)
 {
     if (realpath(d->name, d->target))
         return true;
+    struct stat link;
+    if (lstat(d->name, &link) == 0) /* it leads nowhere */
+        return false;
     const char *slash = strrchr(d->name, '/');
     char given[PATH_MAX], folder[PATH_MAX];
     snprintf(given, sizeof(given), "%.*s.", slash ? (int)(slash - d->name) + 1 : 0, d->name);

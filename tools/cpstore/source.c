@@ -105,11 +105,25 @@ static int spool_take(source *s)
     return 0;
 }
 
+/*
+ * QEMU looks for a backing file beside the name that it is given, so a link to an image stays
+ * one. Those in /dev, such as stdin, would mean another file to another process.
+ */
+static bool path_make_absolute(const char *path, char absolute[PATH_MAX])
+{
+    char folder[PATH_MAX] = "";
+    if (strncmp(path, "/dev/", strlen("/dev/")) == 0 ||
+        strncmp(path, "/proc/", strlen("/proc/")) == 0)
+        return realpath(path, absolute);
+    return (*path == '/' || getcwd(folder, sizeof(folder))) &&
+           snprintf(absolute, PATH_MAX, "%s%s%s", folder, *folder ? "/" : "", path) < PATH_MAX;
+}
+
 /* `path` is NULL for a file that has none. */
 static int container_enter(source *s, const char *path, const char *format)
 {
     char absolute[PATH_MAX];
-    if (!path || !realpath(path, absolute))
+    if (!path || !path_make_absolute(path, absolute))
         container_path_of(s->fd, absolute);
     CLI_TRY(container_open(s->cli, &(container){s->name, absolute, format},
                            cli_flag(s->cli, "follow-backing"), &s->nbd));
