@@ -5,6 +5,9 @@
 #include "free/region.h"
 #include "util/error.h"
 
+#define RAID_OFFSET 4096
+#define RAID_MAGIC "\xfc\x4e\x2b\xa9"
+
 static void doubt_report(const sb_disk_region *region, const char *doubt)
 {
     char where[32] = "", message[200];
@@ -15,9 +18,19 @@ static void doubt_report(const sb_disk_region *region, const char *doubt)
         region->disk->on_doubt(region->disk->opaque, message);
 }
 
+/* mdadm leaves an older table or file system in place, and puts the array's data over it. */
+static const char *raid_check(const sb_disk_region *region)
+{
+    char magic[sizeof(RAID_MAGIC) - 1];
+    bool is_raid = sb_disk_region_read(region, RAID_OFFSET, magic, sizeof(magic)) &&
+                   memcmp(magic, RAID_MAGIC, sizeof(magic)) == 0;
+    return is_raid ? "it is part of a RAID" : NULL;
+}
+
 static const char *regions_find(const sb_disk_region *disk, sb_partitions *regions)
 {
-    const char *doubt = sb_partitions_read(disk, regions);
+    const char *doubt = raid_check(disk);
+    doubt = doubt ? doubt : sb_partitions_read(disk, regions);
     if (doubt)
         return doubt;
     if (regions->count == 0)
@@ -48,7 +61,9 @@ int sbckpt_free_blocks_find(const sbckpt_free_options *given, sbckpt_error *erro
         return 0;
     }
     for (size_t i = 0; i < regions.count; i++) {
-        SB_TRY(sb_ext_walk(&regions.items[i], &doubt));
+        doubt = raid_check(&regions.items[i]);
+        if (!doubt)
+            SB_TRY(sb_ext_walk(&regions.items[i], &doubt));
         if (doubt)
             doubt_report(&regions.items[i], doubt);
     }

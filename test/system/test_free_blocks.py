@@ -179,6 +179,13 @@ def test_a_partition_table_in_doubt_keeps_every_block(node, dir_store):
         harm()
         assert_keeps_all(node, cause)
 
+    partition(node, "dos", "2048,8192")
+    for offset in (PAGE, MIB + PAGE):
+        before = read_at(disk, offset, 4)
+        patch(disk, offset, (0xA92B4EFC).to_bytes(4, "little"))
+        assert_keeps_all(node, "part of a RAID")
+        patch(disk, offset, before)
+
     partition(node, "dos", "2048,8192", "10240,6144,5", "12288,100")
     entry(10240 * SECTOR + second, 0x05, 0, 100)  # the chain of logical partitions is a ring
     assert_keeps_all(node, "every block is kept")

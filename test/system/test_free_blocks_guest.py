@@ -80,7 +80,8 @@ def test_images_shrink_after_a_build_and_a_clean(node, base):
 def test_images_shrink_after_a_real_build(node, dir_store):
     node.cpstore("import", compiler_image.ensure(), "base")
     build = """mkdir out && for c in src/0[0-3]*.c; do
-        chroot . /usr/bin/gcc $(cat src/flags) -save-temps=obj -c $c -o out/${c#src/}.o; done"""
+        PATH=/usr/bin /bin/chroot . gcc $(cat src/flags) -save-temps=obj -c $c -o out/${c#src/}.o
+        done"""
     whole, image = build_and_clean(node, build, "test -s out/039*.o && rm -r out", 600)
     assert image < whole - 2 * MIB
 
