@@ -69,7 +69,7 @@ guests=$!
 due=$((SECONDS + interval))
 while kill -0 "$guests" 2>/dev/null; do
     if [[ $must_leave ]]; then
-        group_commit --stop && wait "$guests"
+        group_commit --stop
         exec scontrol requeue "$SLURM_JOB_ID"
     elif ((SECONDS >= due)); then
         group_commit

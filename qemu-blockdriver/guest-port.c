@@ -148,7 +148,8 @@ static void port_set_guest_connected(VirtIOSerialPort *port, int is_connected)
 
 static void port_enable_backend(VirtIOSerialPort *port, bool is_running)
 {
-    if (is_running && sbckpt_port_is_busy(SBCKPT_PORT(port)->handle)) {
+    if (is_running &&
+        (port->throttled || sbckpt_port_is_busy(SBCKPT_PORT(port)->handle))) {
         pump_schedule(port);
     }
 }

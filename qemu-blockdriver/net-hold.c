@@ -102,8 +102,16 @@ static void run_state_changed(void *opaque, bool running, RunState state)
     frames_flush();
 }
 
+/* Waking from S3 tells no handler of run states. */
+static void guest_woke(Notifier *notifier, void *reason)
+{
+    frames_flush();
+}
+
 static int frames_prepare(sbckpt_error *error)
 {
+    static Notifier on_wakeup = { .notify = guest_woke };
+
     if (frames) {
         return 0;
     }
@@ -112,6 +120,7 @@ static int frames_prepare(sbckpt_error *error)
     }
     /* After the cards', since a back end may answer at once. */
     qemu_add_vm_change_state_handler_prio(run_state_changed, NULL, INT_MAX);
+    qemu_register_wakeup_notifier(&on_wakeup);
     return 0;
 }
 

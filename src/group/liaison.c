@@ -37,9 +37,13 @@ static int fate_look(sb_liaison *self)
 static void news_gather(sb_liaison *self, uint64_t wait_ns)
 {
     sb_roll *roll = &self->roll;
-    if (sb_follower_next(&self->follower, wait_ns, NULL) != 0 || fate_look(self) != 0 ||
-        sb_roll_read(roll, NULL) != 0)
+    if (sb_follower_next(&self->follower, wait_ns, NULL) != 0 || fate_look(self) != 0)
         return;
+    if (sb_roll_read(roll, NULL) != 0) {
+        if (self->fate != SB_FATE_PENDING) /* there is no next round to tell it in */
+            self->on_news(self->opaque, &(sb_news){SB_STAGE_NONE, false, self->fate});
+        return;
+    }
     self->on_news(self->opaque, &(sb_news){roll->seats[sb_roll_last(roll)].stage,
                                            sb_roll_failed(roll) < roll->count, self->fate});
 }

@@ -9,6 +9,7 @@
 #define ROUND_NS (200 * SB_MILLISECOND) /* between copies, while others are not ready */
 #define SHORT_STOP_NS SB_SECOND         /* not worth another checkpoint to shorten */
 #define DEADLINE_NS_MAX (3600 * SB_SECOND)
+#define SILENCE_NS_MIN (300 * SB_MILLISECOND) /* a calm liaison is silent for a third of this */
 #define FOLLOWED (-ECONNABORTED) /* the failure of a member that gives up because others have */
 
 /* What has become of the snapshot that was asked for last. */
@@ -32,6 +33,8 @@ struct sb_member {
     sb_liaison *liaison;
     sb_seat seat;
     uint64_t held_since_ns; /* 0 unless frames are held */
+
+    uint64_t warning_due_ns; /* the producer's thread's own; 0 until it is ready */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -86,8 +89,22 @@ static void on_settled(void *opaque, const char *id, const sbckpt_error *failure
     failure_note(self, failure);
 }
 
+/* The others may take any time to get ready, and this producer is kept from all else so long. */
+static void delay_tell(sb_member *self)
+{
+    if (self->warning_due_ns == 0)
+        self->warning_due_ns = sb_now_ns() + self->invitation.deadline_ns;
+    if (sb_now_ns() < self->warning_due_ns)
+        return;
+    self->warning_due_ns = UINT64_MAX;
+    sb_store_warn(self->machine.store,
+                  "%s takes no other snapshot while it waits for the rest of the group %s",
+                  self->machine.series, self->group.series);
+}
+
 int sb_member_await_turn(sb_member *member, sbckpt_error *error)
 {
+    delay_tell(member);
     uint64_t limit_ns = sb_now_ns() + ROUND_NS;
     SB_LOCKED(&member->lock);
     member->snapshot.is_ready = true;
@@ -113,6 +130,8 @@ typedef enum patience {
 static int flag_await(sb_member *self, const bool *flag, patience limit, sbckpt_error *error)
 {
     uint64_t start_ns = sb_now_ns(), deadline_ns = self->invitation.deadline_ns;
+    if (limit == WHILE_THE_STORE_ANSWERS)
+        deadline_ns = sb_max(deadline_ns, SILENCE_NS_MIN);
     SB_LOCKED(&self->lock);
     while (!*flag && self->failure.code == 0) {
         uint64_t since_ns =

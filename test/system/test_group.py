@@ -87,8 +87,9 @@ def test_members_start_together_or_not_at_all(node, new_node):
 def test_a_commit_that_waits_for_a_member_can_be_ended(node, ending):
     ready, frozen = start_members(node, "ab")
     frozen.process.send_signal(signal.SIGSTOP)
-    commit = node.spawn("cpstore", "commit", "a", "b", "--group", "job", "--stop")
-    ready.wait_event("SBCKPT_STABLE")
+    options = ("--group", "job", "--stop", "--deadline", "2s")
+    commit = node.spawn("cpstore", "commit", "a", "b", *options)
+    ready.stderr.expect("a takes no other snapshot while it waits for the rest of the group job")
     if ending == "interrupted":
         commit.send_signal(signal.SIGINT)
     else:

@@ -187,6 +187,37 @@ static void members_are_kept_before_their_group_is_listed(void **state)
     ring_free(net);
 }
 
+static void *swap_run(void *net)
+{
+    char id[SBCKPT_ID_BYTES];
+    return (void *)(intptr_t)ring_commit(net, GROUP, true, id);
+}
+
+static bool is_roll_call(void *opaque, const fault_op *op)
+{
+    (void)opaque;
+    return op->key_count == MEMBERS;
+}
+
+static void a_member_that_has_seen_the_listing_exits_whatever_fails_next(void **state)
+{
+    (void)state;
+    ring *net = ring_new("memory", 0, 0);
+    pthread_t thread;
+    void *result;
+    faults_set(net->faults,
+               &(fault_rule){FAULT_TABLE_UPDATE, .matches = is_listing, .action = FAULT_HOLD});
+    pthread_create(&thread, NULL, swap_run, net);
+    assert_true(faults_wait_held(net->faults, 1));
+    faults_set(net->members[1].faults, &(fault_rule){FAULT_TABLE_GET, .matches = is_roll_call});
+    faults_release(net->faults, 0);
+    pthread_join(thread, &result);
+    assert_int_equal((intptr_t)result, 0);
+    assert_int_equal(ring_await_rest(net), MEMBERS);
+    faults_set(net->members[1].faults, NULL);
+    ring_free(net);
+}
+
 /* Removing the member fences the coordinator, so its listing cannot land afterwards. */
 static void a_suspended_coordinator_lists_no_group_whose_member_is_gone(void **state)
 {
@@ -217,6 +248,7 @@ int main(void)
         cmocka_unit_test(a_member_that_cannot_pause_is_waited_for_until_the_deadline),
         cmocka_unit_test(lost_notifications_only_slow_it_down),
         cmocka_unit_test(members_are_kept_before_their_group_is_listed),
+        cmocka_unit_test(a_member_that_has_seen_the_listing_exits_whatever_fails_next),
         cmocka_unit_test(a_suspended_coordinator_lists_no_group_whose_member_is_gone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

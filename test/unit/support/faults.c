@@ -189,7 +189,7 @@ static int table_get(sb_backend *backend, const char *table, const char *const *
                      sb_buffer *values, size_t count, sbckpt_error *error)
 {
     faults *f = faults_of(backend);
-    fault_op op = {FAULT_TABLE_GET, table};
+    fault_op op = {FAULT_TABLE_GET, table, .key_count = count};
     SB_TRY(PERFORM(f, op, f->real->table_get(backend, table, keys, values, count, error)));
     SB_LOCKED(&f->lock);
     for (size_t i = 0; i < count; i++)

@@ -42,6 +42,7 @@ typedef struct fault_op {
     const sb_write *write;
     const sb_read *reads;
     size_t read_count;
+    size_t key_count;
 } fault_op;
 
 typedef struct fault_rule {
