@@ -86,6 +86,16 @@ static int members_send(sb_copier *job, const sb_entry *group)
     return 0;
 }
 
+/* A group keeps its members, so one that is missing is damage, unless the group went first. */
+static int loss_judge(sb_copier *job, const sb_entry *group, bool *is_gone)
+{
+    bool is_listed;
+    sbckpt_error missing = *job->error;
+    SB_TRY(sb_entry_is_listed(job->from, group->id, group->manifest, &is_listed, job->error));
+    *is_gone = !is_listed;
+    return is_listed ? sb_fail(job->error, -EBADMSG, "%s", missing.message) : 0;
+}
+
 /* Leaves `*is_gone` set if the snapshot has been removed since it was listed. */
 static int snapshot_send(sb_copier *job, const sb_entry *wanted, bool *is_gone)
 {
@@ -94,7 +104,9 @@ static int snapshot_send(sb_copier *job, const sb_entry *wanted, bool *is_gone)
     *is_gone = result == -ENOENT || (result == 0 && !sb_entries_are_twins(wanted, &source->entry));
     if (*is_gone || result != 0)
         return *is_gone ? 0 : result;
-    SB_TRY(members_send(job, &source->entry));
+    result = members_send(job, &source->entry);
+    if (result != 0)
+        return result == -ENOENT ? loss_judge(job, &source->entry, is_gone) : result;
     if (job->relative_count == 0)
         SB_TRY(sb_relatives_find(job, source));
     SB_TRY(sb_copy_commit(job, source));

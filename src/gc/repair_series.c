@@ -24,6 +24,7 @@ typedef struct tally {
     sb_series before;
     uint64_t limit;
     uint64_t count, latest, latest_checkpoint;
+    sb_id group; /* what a group among them calls itself, if there is one */
 } tally;
 
 /* A damaged entry counts, so that it can be removed by its id. */
@@ -36,9 +37,12 @@ static int entry_count(void *opaque, const sb_pair *pair)
     sum->count++;
     sum->latest = sb_max(sum->latest, number);
     SB_AUTO_ENTRY sb_entry entry = {0};
-    if (sb_entry_parse(sum->store, &sum->before, pair, &entry, NULL) == 0 &&
-        entry.info.kind == SBCKPT_CHECKPOINT)
+    if (sb_entry_parse(sum->store, &sum->before, pair, &entry, NULL) != 0)
+        return 0;
+    if (entry.info.kind == SBCKPT_CHECKPOINT)
         sum->latest_checkpoint = number;
+    if (entry.info.kind == SBCKPT_GROUP)
+        sb_id_parse(entry.message->cut->group, &sum->group, NULL);
     return 0;
 }
 
@@ -172,14 +176,36 @@ static int record_repair(void *opaque, const sb_pair *pair)
     return record_drop(repair, pair, name);
 }
 
+/* Groups keep their members under the name that those know, so they get it back if it is free. */
+static int group_name_recover(const shard_repair *repair, uint64_t id, sb_series *heir)
+{
+    const sb_repairer *job = repair->job;
+    tally sum = {job->store, *heir, INT64_MAX};
+    sum.before.id = id;
+    SB_TRY(entries_count(&sum, job->error));
+    if (!*sum.group.series)
+        return 0;
+    sb_series old;
+    int result = sb_series_load(job->store, sum.group.series, &old, job->error);
+    if (result == -EBADMSG) /* a dry run has not removed the damaged record */
+        sb_series_init(&old, sum.group.series);
+    else if (result != 0)
+        return result;
+    if (old.id == 0 && strcmp(old.shard.text, repair->shard) == 0)
+        *heir = old;
+    return 0;
+}
+
 /* A name decides the shard, so it takes a few tries to find one that belongs here. */
 static int orphan_name(const shard_repair *repair, uint64_t id)
 {
     for (unsigned suffix = 1; suffix <= NAME_TRIES; suffix++) {
         sb_series heir;
         sb_series_init(&heir, sb_key_format("lost-%016" PRIx64 "-%u", id, suffix).text);
-        if (strcmp(heir.shard.text, repair->shard) == 0)
-            return orphan_adopt(repair->job, id, &heir);
+        if (strcmp(heir.shard.text, repair->shard) != 0)
+            continue;
+        SB_TRY(group_name_recover(repair, id, &heir));
+        return orphan_adopt(repair->job, id, &heir);
     }
     return sb_fail(repair->job->error, -EIO, "found no name for a series of %s", repair->shard);
 }

@@ -151,6 +151,64 @@ static void a_copy_of_a_group_has_its_members_and_keeps_them(void **state)
     ring_free(net);
 }
 
+static void key_remove(sbckpt_store *store, const sb_series *series, const char *key)
+{
+    SB_AUTO_EDIT sb_edit edit = {0};
+    sb_edit_set(&edit, key, NULL);
+    assert_ok(sb_edit_apply(store, series->shard.text, &edit, &test_error));
+}
+
+static void first_entry_lose(sbckpt_store *store, const char *name)
+{
+    sb_series series;
+    assert_ok(sb_series_load(store, name, &series, &test_error));
+    key_remove(store, &series, sb_series_key(&series, SB_KEY_ENTRY, 1).text);
+}
+
+static int first_group_prune(void *store, const char *id, bool was_there)
+{
+    (void)was_there;
+    if (strcmp(id, "a@1") == 0) {
+        assert_ok(sbckpt_snapshot_remove(store, GROUP "@1", NULL, &test_error));
+        assert_ok(sbckpt_snapshot_remove(store, "b@1", NULL, &test_error));
+    }
+    return 0;
+}
+
+static void a_copy_goes_on_past_a_group_that_is_pruned_or_has_lost_a_member(void **state)
+{
+    (void)state;
+    for (int is_pruned = 0; is_pruned < 2; is_pruned++) {
+        ring *net = ring_with_groups("memory", 2, 0);
+        sbckpt_store *other = store_create("memory");
+        sbckpt_copy_options options = SBCKPT_INIT(sbckpt_copy_options, .opaque = net->store);
+        if (is_pruned)
+            options.on_snapshot = first_group_prune;
+        else
+            first_entry_lose(net->store, "b");
+        assert_int_equal(sbckpt_store_copy(net->store, GROUP, other, &options, NULL),
+                         is_pruned ? 0 : -EBADMSG);
+        assert_int_equal(snapshot_count(other, GROUP), 1);
+        assert_consistent(other, GROUP "@2");
+        sbckpt_store_close(other);
+        ring_free(net);
+    }
+}
+
+static void a_group_keeps_its_members_after_its_record_is_made_again(void **state)
+{
+    (void)state;
+    sb_series series;
+    ring *net = ring_with_groups("dir", 2, 0);
+    assert_ok(sb_series_load(net->store, GROUP, &series, &test_error));
+    key_remove(net->store, &series, SB_SERIES_PREFIX GROUP);
+    assert_ok(
+        sbckpt_store_repair(sbckpt_store_get_info(net->store)->location, NULL, NULL, &test_error));
+    assert_ok(sbckpt_series_prune(net->store, "a", &keep_one, &test_error));
+    assert_consistent(net->store, GROUP "@1");
+    ring_free(net);
+}
+
 static int affected_note(void *id, const sbckpt_affected *affected)
 {
     snprintf(id, SBCKPT_ID_BYTES, "%s", affected->id);
@@ -173,11 +231,7 @@ static void verify_follows_a_group_to_its_members(void **state)
     assert_int_equal(sbckpt_store_verify(net->store, GROUP "@1", &options, NULL), -EBADMSG);
     assert_string_equal(affected, "b@1");
 
-    sb_series series;
-    SB_AUTO_EDIT sb_edit edit = {0};
-    assert_ok(sb_series_load(net->store, "b", &series, &test_error));
-    sb_edit_set(&edit, sb_series_key(&series, SB_KEY_ENTRY, 1).text, NULL);
-    assert_ok(sb_edit_apply(net->store, series.shard.text, &edit, &test_error));
+    first_entry_lose(net->store, "b");
     assert_int_equal(sbckpt_store_verify(net->store, GROUP, &options, NULL), -EBADMSG);
     assert_string_equal(affected, GROUP "@1");
     ring_free(net);
@@ -193,6 +247,8 @@ int main(void)
         cmocka_unit_test(a_group_keeps_its_members_until_it_goes),
         cmocka_unit_test(standing_retention_passes_over_members),
         cmocka_unit_test(a_copy_of_a_group_has_its_members_and_keeps_them),
+        cmocka_unit_test(a_copy_goes_on_past_a_group_that_is_pruned_or_has_lost_a_member),
+        cmocka_unit_test(a_group_keeps_its_members_after_its_record_is_made_again),
         cmocka_unit_test(verify_follows_a_group_to_its_members),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
