@@ -171,7 +171,7 @@ int sb_rados_outcome(sb_rados *rados, sb_area area, const char *name, int result
     case ETIMEDOUT:
         return sb_fail(error, result,
                        "%s did not answer within %g s for object %s; \"ceph status\" shows "
-                       "whether an OSD is down",
+                       "whether an OSD is down or laggy",
                        location, sb_seconds(rados->timeout_ns), name);
     case ENOSPC:
     case EDQUOT:

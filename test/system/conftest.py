@@ -70,6 +70,7 @@ def new_cluster():
 
     def make(*options):
         cluster = stack.enter_context(temporary_cluster(*options))
+        stack.callback(lambda: print(cluster.report()))  # shown if the test fails
         cluster.create_pool(POOL)
         return cluster
 

@@ -57,6 +57,7 @@ def test_a_minute_of_frozen_osds_among_eight_readers(node, new_node, own_rados_s
     with own_rados_store.cluster.frozen():
         keep_sound_for(vm, 60)
         assert vm.qmp("query-sbckpt")["producer"]["backlog"] > 10
+    own_rados_store.cluster.ceph("osd", "down", "0")  # against "laggy": see docs/cluster.md
     for reader in readers:
         reader.stdout.skip()
     for reader in readers:

@@ -14,6 +14,8 @@ from devkit.process import Arg, run
 
 Role = Literal["producer", "consumer", "read-only"]
 
+_REPORT_LINES = 30
+
 
 class Cluster:
     def __init__(self, folder: Path) -> None:
@@ -55,6 +57,14 @@ class Cluster:
 
     def restart_osd(self, number: int) -> None:
         run(paths.LOCAL_CLUSTER, "restart-osd", self.folder, str(number))
+
+    def report(self) -> str:
+        """How the daemons' logs end."""
+        tails = {
+            log.name: log.read_text(errors="replace").splitlines()[-_REPORT_LINES:]
+            for log in sorted(self.folder.glob("log/*.log"))
+        }
+        return "\n".join(f"{name}: {line}" for name, lines in tails.items() for line in lines)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
