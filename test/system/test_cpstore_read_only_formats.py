@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""The formats that QEMU cannot write, in images that these tests lay out and in QEMU's samples."""
+"""Images that QEMU cannot write: some that these tests lay out, and its samples of other tools'."""
 
 import base64
 import bz2
@@ -81,7 +81,9 @@ def test_a_dmg_is_not_mistaken(node):
     assert "lzfse" in shell(node, "cpstore import lzfse.dmg t", status=1).stderr
 
 
-@pytest.mark.parametrize("name", ["simple-dmg.dmg", "simple-pattern.cloop", "empty.bochs"])
+@pytest.mark.parametrize(
+    "name", ["simple-dmg.dmg", "simple-pattern.cloop", "empty.bochs", "test-disk2vhd.vhdx"]
+)
 def test_an_image_from_the_formats_own_tool_is_stored(node, name):
     sample = paths.QEMU_PRISTINE / f"tests/qemu-iotests/sample_images/{name}.bz2"
     (node.folder / "in").write_bytes(bz2.decompress(sample.read_bytes()))
