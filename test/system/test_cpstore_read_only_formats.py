@@ -81,11 +81,21 @@ def test_a_dmg_is_not_mistaken(node):
     assert "lzfse" in shell(node, "cpstore import lzfse.dmg t", status=1).stderr
 
 
+def sample(name, length=-1):
+    with bz2.open(paths.QEMU_PRISTINE / f"tests/qemu-iotests/sample_images/{name}.bz2") as file:
+        return file.read(length)
+
+
 @pytest.mark.parametrize(
     "name", ["simple-dmg.dmg", "simple-pattern.cloop", "empty.bochs", "test-disk2vhd.vhdx"]
 )
 def test_an_image_from_the_formats_own_tool_is_stored(node, name):
-    sample = paths.QEMU_PRISTINE / f"tests/qemu-iotests/sample_images/{name}.bz2"
-    (node.folder / "in").write_bytes(bz2.decompress(sample.read_bytes()))
+    (node.folder / "in").write_bytes(sample(name))
     snapshot = node.cpstore("import", "in", "s")
     node.run("qemu-img", "compare", "-f", name.partition(".")[2], "in", f"sbckpt:{snapshot}")
+
+
+def test_a_vhdx_of_hyper_v_that_has_lost_its_table_of_blocks_is_refused(node):
+    """Unlike QEMU, Hyper-V puts that after the metadata."""
+    (node.folder / "in").write_bytes(sample("iotest-dynamic-1G.vhdx", 3 << 20))
+    assert "truncated" in shell(node, "cpstore import in s", status=1).stderr

@@ -59,8 +59,9 @@ uint64_t container_vhdx_needs(int fd)
         return 0;
     for (uint64_t start = 0; start < disk_bytes; start += block_bytes) {
         /* The entry of a bitmap follows those of the blocks that it covers. */
-        uint64_t index = start / block_bytes + start / bitmap_covers;
-        uint64_t entry = number_at(fd, table + index * sizeof(entry), sizeof(entry));
+        uint64_t place = table + (start / block_bytes + start / bitmap_covers) * sizeof(uint64_t);
+        uint64_t entry = number_at(fd, place, sizeof(entry));
+        needed_bytes = MAX(needed_bytes, place + sizeof(entry));
         if ((entry & BLOCK_STATE_MASK) == BLOCK_PRESENT)
             needed_bytes = MAX(needed_bytes,
                                (entry & BLOCK_OFFSET_MASK) + MIN(block_bytes, disk_bytes - start));
