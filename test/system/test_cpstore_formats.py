@@ -2,6 +2,7 @@
 """import and export beyond plain files: pipes, block devices, backing chains and bad images."""
 
 import os
+import random
 import signal
 from contextlib import contextmanager
 
@@ -75,6 +76,20 @@ def test_a_truncated_image_is_refused(node, dir_store, kind, options):
     for size in (end - 1000, end * 3 // 4, 100):
         os.truncate(image, size)
         assert_refused(node, f"cpstore import in.{kind} s", "truncated")
+
+
+@pytest.mark.parametrize("codec", ["zlib", "zstd"])
+def test_a_compressed_qcow2_may_end_within_a_sector_but_not_within_its_data(node, dir_store, codec):
+    disk = random.Random(1).randbytes(MIB // 2).hex().encode()
+    (node.folder / "disk.raw").write_bytes(disk)
+    image = convert(node, "qcow2", "in", f"-c -o compression_type={codec}")
+    end = len(image.read_bytes().rstrip(b"\0"))
+    assert end % 512 > 4
+    os.truncate(image, end)
+    assert_holds(node, node.cpstore("import", image, "whole"), disk)
+    node.cpstore("rm", "whole")
+    os.truncate(image, end - 4)
+    assert_refused(node, "cpstore import in s", "truncated")
 
 
 @pytest.mark.parametrize("lost", [1, MIB // 2])

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-pkg_check_modules(CPSTORE_LIBS REQUIRED IMPORTED_TARGET jansson libnbd libevent)
+pkg_check_modules(CPSTORE_LIBS REQUIRED IMPORTED_TARGET jansson libnbd libevent libzstd zlib)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(cpstore ${sources})

@@ -6,6 +6,8 @@
 #include <endian.h>
 #include <sys/param.h>
 #include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
 
 #include "container.h"
 
@@ -13,6 +15,7 @@
 #define ENTRY_BYTES 8
 #define BITS_MAX 21
 #define V2_OFFSET_MASK UINT64_C(0x00fffffffffffe00)
+#define V2_ZSTD 0x08
 #define V2_EXTENDED_ENTRIES 0x10
 
 /* Big-endian. Version 3 has the features too. */
@@ -30,7 +33,8 @@ typedef struct __attribute__((packed)) qcow_header {
 
 typedef struct qcow_file {
     int fd;
-    bool is_v1;
+    bool is_v1, is_zstd;
+    uint64_t size_bytes;
     unsigned cluster_bits;
     size_t table_bytes, entry_stride;
     uint64_t needed_bytes;
@@ -39,6 +43,24 @@ typedef struct qcow_file {
 static uint64_t low_bits(uint64_t value, unsigned count)
 {
     return value & ((UINT64_C(1) << count) - 1);
+}
+
+/* Whether the bytes from `offset` to the end of the file unpack to a whole cluster. */
+static bool tail_unpacks(const qcow_file *file, uint64_t offset)
+{
+    static uint8_t packed[2 << BITS_MAX], cluster[1 << BITS_MAX];
+    ssize_t length = pread(file->fd, packed, sizeof(packed), (off_t)offset);
+    if (length <= 0)
+        return false;
+    if (file->is_zstd)
+        return !ZSTD_isError(ZSTD_findFrameCompressedSize(packed, (size_t)length));
+    z_stream stream = {packed, (uInt)length, .next_out = cluster,
+                       .avail_out = 1U << file->cluster_bits};
+    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK)
+        return false;
+    inflate(&stream, Z_FINISH);
+    inflateEnd(&stream);
+    return stream.avail_out == 0;
 }
 
 /* Version 2 counts the sectors that a cluster reaches into, and the last need not be full. */
@@ -50,7 +72,10 @@ static uint64_t compressed_end(const qcow_file *file, uint64_t entry)
     uint64_t length = low_bits(entry >> offset_bits, length_bits);
     if (!(entry >> flag_bit & 1))
         return 0;
-    return file->is_v1 ? offset + length : (offset / SECTOR_BYTES + length) * SECTOR_BYTES + 1;
+    if (file->is_v1)
+        return offset + length;
+    uint64_t end = (offset / SECTOR_BYTES + length + 1) * SECTOR_BYTES;
+    return end > file->size_bytes && tail_unpacks(file, offset) ? file->size_bytes : end;
 }
 
 static bool range_read(qcow_file *file, uint64_t offset, void *data, size_t length)
@@ -80,14 +105,14 @@ uint64_t container_qcow_needs(int fd)
     if (pread(fd, &header, sizeof(header), 0) < 0)
         return 0;
     uint32_t version = be32toh(header.version);
-    qcow_file file = {fd, version == 1};
+    uint64_t features = version > 2 ? be64toh(header.incompatible_features) : 0;
+    qcow_file file = {fd, version == 1, features & V2_ZSTD, (uint64_t)lseek(fd, 0, SEEK_END)};
     file.cluster_bits = file.is_v1 ? header.v1_cluster_bits : be32toh(header.v2_cluster_bits);
     unsigned entry_bits = file.is_v1 ? header.v1_table_bits : file.cluster_bits - 3;
     if (file.cluster_bits < 9 || file.cluster_bits > BITS_MAX || entry_bits > BITS_MAX - 3)
         return 0;
     file.table_bytes = (size_t)ENTRY_BYTES << entry_bits;
-    file.entry_stride =
-        version > 2 && (be64toh(header.incompatible_features) & V2_EXTENDED_ENTRIES) ? 2 : 1;
+    file.entry_stride = features & V2_EXTENDED_ENTRIES ? 2 : 1;
     uint64_t table_covers = UINT64_C(1) << (file.cluster_bits + entry_bits);
     tables_walk(&file, be64toh(header.directory_offset),
                 file.is_v1 ? howmany(be64toh(header.size_bytes), table_covers)
