@@ -123,6 +123,7 @@ void sbckpt_drives_opened(void)
             sbckpt_error_exit(&error);
         }
     }
+    sbckpt_job_await_files();
 }
 
 /* Changes nothing in the machine, so that another attempt may follow. */

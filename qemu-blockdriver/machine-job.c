@@ -35,6 +35,7 @@ struct SbckptJob {
     Notifier shutdown;
 };
 
+static int supervisor_fd = -1;
 static int last_signal;
 static bool reached_end;
 
@@ -122,19 +123,19 @@ void qmp_sbckpt_pause_at(int64_t guest_time_ns, Error **errp)
     timer_mod(timer, guest_time_ns);
 }
 
-/* The supervisor fills the boot files while QEMU is being loaded. */
-static bool job_await_supervisor(SbckptJob *job, Error **errp)
+void sbckpt_job_await_files(void)
 {
     char go;
-    ssize_t got = RETRY_ON_EINTR(recv(job->fd, &go, sizeof(go), 0));
+    ssize_t got;
 
-    if (got <= 0) {
-        error_setg_errno(errp, got ? errno : EPIPE,
-                         "no word from the job's supervisor");
-        return false;
+    if (supervisor_fd < 0) {
+        return;
     }
-    qemu_set_cloexec(job->fd);
-    return true;
+    got = RETRY_ON_EINTR(recv(supervisor_fd, &go, sizeof(go), 0));
+    if (got <= 0) {
+        error_setg_errno(&error_fatal, got ? errno : EPIPE,
+                         "no word from the job's supervisor");
+    }
 }
 
 static void job_complete(UserCreatable *uc, Error **errp)
@@ -142,9 +143,11 @@ static void job_complete(UserCreatable *uc, Error **errp)
     SbckptJob *job = SBCKPT_JOB(uc);
 
     if (job->fd >= 0) {
-        if (!job_await_supervisor(job, errp)) {
+        if (fcntl(job->fd, F_SETFD, FD_CLOEXEC) < 0) {
+            error_setg_errno(errp, errno, "no socket of the job's supervisor");
             return;
         }
+        supervisor_fd = job->fd;
         job->shutdown.notify = job_report;
         qemu_register_shutdown_notifier(&job->shutdown);
     }

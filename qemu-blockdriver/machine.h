@@ -36,6 +36,12 @@ const SbckptMachineFile *sbckpt_machine_files(Error **errp);
 /* Fails, naming the difference, unless @checkpoint is of this machine. */
 bool sbckpt_machine_check(sbckpt_snapshot *checkpoint, Error **errp);
 
+/*
+ * An sbckpt-job's supervisor fills the boot files while QEMU is loaded and
+ * connects to the store.  This waits until it is done, or exits.
+ */
+void sbckpt_job_await_files(void);
+
 /* Tells an sbckpt-job that the guest has come as far as was asked. */
 void sbckpt_job_note_end(void);
 

@@ -3,7 +3,7 @@
  * Starts QEMU, stands in for it, and turns the way that it ends into an exit status.
  *
  * A socket leads to its sbckpt-job object. QEMU waits there for one byte, so that its boot files
- * can be filled while it is being loaded, and it writes there why it shuts down.
+ * can be filled while it loads and connects, and it writes there why it shuts down.
  */
 #include <fcntl.h>
 #include <signal.h>
