@@ -97,6 +97,8 @@ static void job_time_is_up(void *opaque)
 {
     /* Stopping waits for the virtual clock's timers, and this is one. */
     aio_bh_schedule_oneshot(qemu_get_aio_context(), job_end, opaque);
+    /* With -icount this is the vCPU's thread, which would run on meanwhile. */
+    cpu_stop_current();
 }
 
 /* A recording must not log it, since its replays will have no such timer. */
