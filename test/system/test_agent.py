@@ -55,6 +55,8 @@ def test_agents_follow_a_series_by_multicast(node):
         for number in (1, 2):
             network.hub.run("cpstore", "import", image_write(node, number), "s")
             sent = sender.metrics_at(number)
+            for receiver in receivers:  # one that is slow to start would begin with the next
+                receiver.metrics_at(number)
         assert sent["sent_bytes_total"] > 12 * MIB
 
         for receiver in receivers:

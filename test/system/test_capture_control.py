@@ -33,7 +33,7 @@ def migrate(vm, uri):
     """Returns how the migration ended."""
     vm.qmp("migrate-set-capabilities", capabilities=[{"capability": "events", "state": True}])
     vm.qmp("migrate", uri=uri)
-    while vm.wait_event("MIGRATION").data["status"] in ("setup", "active"):
+    while vm.wait_event("MIGRATION").data["status"] not in ("completed", "failed", "cancelled"):
         pass
     return vm.qmp("query-migrate")
 
