@@ -111,6 +111,14 @@ int sb_cut_load_member(sbckpt_store *store, const Pb__Cut *cut, const char *id, 
     return result;
 }
 
+int sb_cut_judge_loss(sbckpt_store *store, const sb_entry *group, sbckpt_error *error)
+{
+    bool is_listed;
+    sbckpt_error missing = *error;
+    SB_TRY(sb_entry_is_listed(store, group->id, group->manifest, &is_listed, error));
+    return is_listed ? sb_fail(error, -EBADMSG, "%s", missing.message) : 0;
+}
+
 typedef struct binding {
     sbckpt_store *store;
     Pb__Cut cut;
@@ -156,10 +164,7 @@ static int arrival_judge(void *opaque, const sb_pair *pair)
     sb_value_open(job->store, SB_LEASES_TABLE, pair, &pb__arrival__descriptor, &arrival, NULL);
     if (arrival && arrival->time_ns > sb_wall_ns() - ARRIVAL_LIFE_NS)
         return 0;
-    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
-    sb_edit_guard(&edit, pair->key, pair->value);
-    sb_edit_set(&edit, pair->key, NULL);
-    int result = sb_edit_apply(job->store, SB_LEASES_TABLE, &edit, job->error);
+    int result = sb_table_remove(job->store, SB_LEASES_TABLE, pair, job->error);
     return result == -ECANCELED ? 0 : result;
 }
 

@@ -45,6 +45,12 @@ int sb_cut_bind(sbckpt_store *store, const sb_entry *group, const char *member, 
 int sb_cut_load_member(sbckpt_store *store, const Pb__Cut *cut, const char *id, sb_entry *member,
                        sbckpt_error *error);
 
+/*
+ * Given the `error` of a member that is missing: 0 if its group has gone too. A listed
+ * group keeps its members, so otherwise that is damage, and -EBADMSG.
+ */
+int sb_cut_judge_loss(sbckpt_store *store, const sb_entry *group, sbckpt_error *error);
+
 /* Removes the arrivals that killed processes left a day ago or more. */
 int sb_arrivals_sweep(sbckpt_store *store, sbckpt_error *error);
 

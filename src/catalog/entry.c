@@ -221,13 +221,6 @@ static void entry_put(sb_series *next, sb_edit *edit, uint64_t number, const Pb_
     }
 }
 
-int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
-                 sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
-                 sbckpt_error *error)
-{
-    return sb_entry_add_tied(store, next, edit, number, manifest, info, stats, NULL, error);
-}
-
 static void ties_put(Pb__Entry *message, const sb_ties *ties)
 {
     message->cut = ties->cut;
@@ -238,9 +231,9 @@ static void ties_put(Pb__Entry *message, const sb_ties *ties)
         message->kind = SBCKPT_GROUP;
 }
 
-int sb_entry_add_tied(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
-                      sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
-                      const sb_ties *ties, sbckpt_error *error)
+int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
+                 sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
+                 const sb_ties *ties, sbckpt_error *error)
 {
     Pb__Ref ref;
     Pb__Stats figures = stats_to_message(stats);

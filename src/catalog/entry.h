@@ -49,12 +49,6 @@ typedef int sb_entry_fn(void *opaque, const sb_entry *entry);
 int sb_entries_scan(sbckpt_store *store, const sb_series *series, uint64_t after, size_t limit,
                     sb_entry_fn *on_entry, void *opaque, sbckpt_error *error);
 
-/* Part of a change to the series: lists a new snapshot. Its tag, if any, is taken from any other.
- */
-int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
-                 sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
-                 sbckpt_error *error);
-
 /* What ties a snapshot to others. With members it is a group; without, one of the members. */
 typedef struct sb_ties {
     Pb__Cut *cut;
@@ -63,10 +57,13 @@ typedef struct sb_ties {
     uint64_t hold_ns;
 } sb_ties;
 
-/* As sb_entry_add(). `ties` may be NULL. */
-int sb_entry_add_tied(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
-                      sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
-                      const sb_ties *ties, sbckpt_error *error);
+/*
+ * Part of a change to the series: lists a new snapshot. Its tag, if any, is taken from any other.
+ * `ties` may be NULL.
+ */
+int sb_entry_add(sbckpt_store *store, sb_series *next, sb_edit *edit, uint64_t number,
+                 sb_ref manifest, const sbckpt_commit_info *info, const sbckpt_stats *stats,
+                 const sb_ties *ties, sbckpt_error *error);
 
 /* What tells a snapshot, and its series, from namesakes in any store. Copies keep it. */
 typedef struct sb_lineage {

@@ -236,3 +236,12 @@ int sb_edit_apply(sbckpt_store *store, const char *table, const sb_edit *edit, s
     int result = store->backend->ops->table_update(store->backend, table, &update, error);
     return table_result(store, table, result, error);
 }
+
+int sb_table_remove(sbckpt_store *store, const char *table, const sb_pair *pair,
+                    sbckpt_error *error)
+{
+    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
+    sb_edit_guard(&edit, pair->key, pair->value);
+    sb_edit_set(&edit, pair->key, NULL);
+    return sb_edit_apply(store, table, &edit, error);
+}

@@ -85,6 +85,10 @@ void sb_edit_remove_prefix(sb_edit *edit, const char *prefix);
 /* -ECANCELED if a guard fails. */
 int sb_edit_apply(sbckpt_store *store, const char *table, const sb_edit *edit, sbckpt_error *error);
 
+/* Removes a key, also from a full store. -ECANCELED if it no longer has that value. */
+int sb_table_remove(sbckpt_store *store, const char *table, const sb_pair *pair,
+                    sbckpt_error *error);
+
 /* Whether an update that failed with this code is known not to have landed. */
 static inline bool sb_failure_is_final(int code)
 {

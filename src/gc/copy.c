@@ -86,16 +86,6 @@ static int members_send(sb_copier *job, const sb_entry *group)
     return 0;
 }
 
-/* A group keeps its members, so one that is missing is damage, unless the group went first. */
-static int loss_judge(sb_copier *job, const sb_entry *group, bool *is_gone)
-{
-    bool is_listed;
-    sbckpt_error missing = *job->error;
-    SB_TRY(sb_entry_is_listed(job->from, group->id, group->manifest, &is_listed, job->error));
-    *is_gone = !is_listed;
-    return is_listed ? sb_fail(job->error, -EBADMSG, "%s", missing.message) : 0;
-}
-
 /* Leaves `*is_gone` set if the snapshot has been removed since it was listed. */
 static int snapshot_send(sb_copier *job, const sb_entry *wanted, bool *is_gone)
 {
@@ -105,8 +95,12 @@ static int snapshot_send(sb_copier *job, const sb_entry *wanted, bool *is_gone)
     if (*is_gone || result != 0)
         return *is_gone ? 0 : result;
     result = members_send(job, &source->entry);
-    if (result != 0)
-        return result == -ENOENT ? loss_judge(job, &source->entry, is_gone) : result;
+    if (result == -ENOENT) {
+        SB_TRY(sb_cut_judge_loss(job->from, &source->entry, job->error));
+        *is_gone = true;
+        return 0;
+    }
+    SB_TRY(result);
     if (job->relative_count == 0)
         SB_TRY(sb_relatives_find(job, source));
     SB_TRY(sb_copy_commit(job, source));

@@ -111,21 +111,26 @@ static int record_rebuild(void *opaque, sb_series *next, sb_edit *edit, sbckpt_e
     return 0;
 }
 
-/* `heir` has no id, and guards whatever stands in the place of its record. */
-static int orphan_adopt(const sb_repairer *job, uint64_t id, sb_series *heir)
+/* `heir` is any series of the orphan's shard. */
+static int orphan_count(const sb_repairer *job, uint64_t id, const sb_series *heir, tally *sum)
 {
-    tally sum = {job->store, *heir, INT64_MAX};
-    sum.before.id = id;
-    SB_TRY(entries_count(&sum, job->error));
+    *sum = (tally){job->store, *heir, INT64_MAX};
+    sum->before.id = id;
+    return entries_count(sum, job->error);
+}
+
+/* `heir` has no id, and guards whatever stands in the place of its record. */
+static int orphan_adopt(const sb_repairer *job, tally *sum, sb_series *heir)
+{
     int result = job->options.dry_run
                      ? 0
-                     : sb_series_change(job->store, heir, record_rebuild, &sum, job->error);
+                     : sb_series_change(job->store, heir, record_rebuild, sum, job->error);
     if (result != 0)
         return result == -EALREADY ? 0 : result;
     return sb_repair_report(job, heir->shard.text, heir->name,
                             "%s gets a new record, which lists %" PRIu64
                             " snapshot%s; flushed writes that were in none of them are lost",
-                            heir->name, sum.count, sum.count == 1 ? "" : "s");
+                            heir->name, sum->count, sum->count == 1 ? "" : "s");
 }
 
 /* Half of a random id is proof enough, and outlasts damage to the other half. */
@@ -141,11 +146,8 @@ static bool value_has_id(sb_bytes value, uint64_t id)
 static int record_drop(const shard_repair *repair, const sb_pair *pair, const char *name)
 {
     const sb_repairer *job = repair->job;
-    SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
-    sb_edit_guard(&edit, pair->key, pair->value);
-    sb_edit_set(&edit, pair->key, NULL);
     int result =
-        job->options.dry_run ? 0 : sb_edit_apply(job->store, repair->shard, &edit, job->error);
+        job->options.dry_run ? 0 : sb_table_remove(job->store, repair->shard, pair, job->error);
     if (result != 0)
         return result == -ECANCELED ? 0 : result;
     return sb_repair_report(job, repair->shard, name, "the damaged record of %s is removed",
@@ -171,24 +173,21 @@ static int record_repair(void *opaque, const sb_pair *pair)
             continue;
         orphans->ids[i] = orphans->ids[--orphans->count];
         sb_series_set_stored(&series, pair->value);
-        return orphan_adopt(job, id, &series);
+        tally sum;
+        SB_TRY(orphan_count(job, id, &series, &sum));
+        return orphan_adopt(job, &sum, &series);
     }
     return record_drop(repair, pair, name);
 }
 
 /* Groups keep their members under the name that those know, so they get it back if it is free. */
-static int group_name_recover(const shard_repair *repair, uint64_t id, sb_series *heir)
+static int group_name_recover(const shard_repair *repair, const char *name, sb_series *heir)
 {
     const sb_repairer *job = repair->job;
-    tally sum = {job->store, *heir, INT64_MAX};
-    sum.before.id = id;
-    SB_TRY(entries_count(&sum, job->error));
-    if (!*sum.group.series)
-        return 0;
     sb_series old;
-    int result = sb_series_load(job->store, sum.group.series, &old, job->error);
+    int result = sb_series_load(job->store, name, &old, job->error);
     if (result == -EBADMSG) /* a dry run has not removed the damaged record */
-        sb_series_init(&old, sum.group.series);
+        sb_series_init(&old, name);
     else if (result != 0)
         return result;
     if (old.id == 0 && strcmp(old.shard.text, repair->shard) == 0)
@@ -204,8 +203,11 @@ static int orphan_name(const shard_repair *repair, uint64_t id)
         sb_series_init(&heir, sb_key_format("lost-%016" PRIx64 "-%u", id, suffix).text);
         if (strcmp(heir.shard.text, repair->shard) != 0)
             continue;
-        SB_TRY(group_name_recover(repair, id, &heir));
-        return orphan_adopt(repair->job, id, &heir);
+        tally sum;
+        SB_TRY(orphan_count(repair->job, id, &heir, &sum));
+        if (*sum.group.series)
+            SB_TRY(group_name_recover(repair, sum.group.series, &heir));
+        return orphan_adopt(repair->job, &sum, &heir);
     }
     return sb_fail(repair->job->error, -EIO, "found no name for a series of %s", repair->shard);
 }

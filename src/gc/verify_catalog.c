@@ -63,18 +63,13 @@ static int name_keep(inspection *look, const char *name)
     return 0;
 }
 
-/* A member that went after its group did is no damage. */
 static int member_check(inspection *look, const sb_entry *group, const char *id)
 {
     sbckpt_store *store = look->job->store;
     SB_AUTO_ENTRY sb_entry member = {0};
     int result = sb_cut_load_member(store, group->message->cut, id, &member, &look->cause);
-    if (result == -ENOENT) {
-        bool listed;
-        sbckpt_error missing = look->cause;
-        SB_TRY(sb_entry_is_listed(store, group->id, group->manifest, &listed, &look->cause));
-        return listed ? sb_fail(&look->cause, -EBADMSG, "%s", missing.message) : 0;
-    }
+    if (result == -ENOENT)
+        return sb_cut_judge_loss(store, group, &look->cause);
     if (result != 0 || look->job->is_of_store)
         return result;
     inspection own = {look->job};
@@ -122,10 +117,7 @@ static int value_accept(void *opaque, const sb_pair *pair)
     int result = value_check(look, pair);
     if (result != 0 && strcmp(look->table, SB_DAMAGE_TABLE) == 0 &&
         sb_has_prefix(pair->key, SB_PACK_PREFIX)) {
-        SB_AUTO_EDIT sb_edit edit = {.frees_space = true};
-        sb_edit_guard(&edit, pair->key, pair->value);
-        sb_edit_set(&edit, pair->key, NULL);
-        sb_edit_apply(look->job->store, look->table, &edit, NULL);
+        sb_table_remove(look->job->store, look->table, pair, NULL);
     }
     return failure_report(look, result, NULL, 0);
 }

@@ -41,8 +41,8 @@ static int series_publish(void *opaque, sb_series *next, sb_edit *edit, sbckpt_e
         info.parent = commit->writer->base_id;
     int64_t now_ns = sb_wall_ns();
     job->stats.stable_ns = now_ns > info.time_ns ? (uint64_t)now_ns - (uint64_t)info.time_ns : 0;
-    return sb_entry_add_tied(commit->writer->store, next, edit, commit->number, job->manifest,
-                             &info, &job->stats, commit->ending.ties, error);
+    return sb_entry_add(commit->writer->store, next, edit, commit->number, job->manifest, &info,
+                        &job->stats, commit->ending.ties, error);
 }
 
 static int has_landed(const publication *job, bool *landed, sbckpt_error *error)

@@ -52,7 +52,7 @@ static int entries_add(void *opaque, sb_series *next, sb_edit *edit, sbckpt_erro
                                    .time_ns = (int64_t)((i + 1) * SB_SECOND)};
         if (kind != '-')
             SB_TRY(sb_entry_add(job->store, next, edit, i + 1, (sb_ref){1}, &info,
-                                &(sbckpt_stats){0}, error));
+                                &(sbckpt_stats){0}, NULL, error));
     }
     return 0;
 }
@@ -105,7 +105,7 @@ static void test_the_record_follows_every_removal(void **state)
 static int checkpoint_add(void *store, sb_series *next, sb_edit *edit, sbckpt_error *error)
 {
     return sb_entry_add(store, next, edit, 1000000, (sb_ref){1},
-                        &(sbckpt_commit_info){.kind = SBCKPT_CHECKPOINT}, &(sbckpt_stats){0},
+                        &(sbckpt_commit_info){.kind = SBCKPT_CHECKPOINT}, &(sbckpt_stats){0}, NULL,
                         error);
 }
 

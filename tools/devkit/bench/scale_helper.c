@@ -70,7 +70,7 @@ static int snapshots_list(void *opaque, sb_series *next, sb_edit *edit, sbckpt_e
     next->id = next->id ? next->id : sb_random_id();
     for (size_t i = 0; i < job->count; i++)
         SB_TRY(sb_entry_add(job->store, next, edit, ++next->settled, job->manifests[i], &info,
-                            &(sbckpt_stats){0}, error));
+                            &(sbckpt_stats){0}, NULL, error));
     return 0;
 }
 
