@@ -35,6 +35,16 @@ def incoming(snapshot, *options):
     return ("-incoming", ",".join([f"sbckpt:{snapshot}", *options]))
 
 
+def port(*options):
+    return ("-device", "virtio-serial", "-device", ",".join(["sbckpt-port,id=port", *options]))
+
+
+def boot_with_port(node, *arguments):
+    vm = node.boot(*arguments)
+    vm.run("until grep -qs sbckpt /sys/class/virtio-ports/*/name; do usleep 1000; done")
+    return vm
+
+
 def import_base(node):
     """Makes base@1, the test guest's ext4 disk."""
     node.cpstore("import", node.guest / "disk.img", "base")

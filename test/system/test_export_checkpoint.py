@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 
 from devkit.provision import stock_qemu
-from guests import BARE, create_base, drive, import_base, producer, run_state, wait_until
+from guests import (
+    BARE,
+    boot_with_port,
+    create_base,
+    drive,
+    import_base,
+    port,
+    producer,
+    run_state,
+    wait_until,
+)
 from images import leftovers, read_at
 
 OVMF = Path("/usr/share/OVMF")
@@ -59,8 +69,7 @@ def test_an_unpatched_qemu_resumes_a_guest(node, rados_store):
 
 
 def test_a_guest_that_asked_for_its_checkpoint_finds_nobody_at_the_port(node, dir_store):
-    source = node.boot("-device", "virtio-serial", "-device", "sbckpt-port", *producer("job"))
-    source.run("until grep -qs sbckpt /sys/class/virtio-ports/*/name; do usleep 1000; done")
+    source = boot_with_port(node, *port(), *producer("job"))
     source.run("workload fill /ram/a 8 1; sbckpt-guest checkpoint; echo status $?")
     node.cpstore("export", "job@1", "out", "--format", "qemu")
     source.kill()

@@ -7,8 +7,7 @@ import pytest
 
 from devkit.harness.store import RadosStore
 from guests import BARE, drive, ids, import_base, producer, wait_until
-
-MIB = 2**20
+from images import MIB
 
 
 def test_a_pool_that_has_filled_up_is_freed_and_written_again(node, new_cluster):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from devkit.bench import image as compiler_image
-from guests import BARE, SHORT_LEASE, drive, ids, producer
+from guests import BARE, SHORT_LEASE, boot_with_port, drive, ids, port, producer
 from images import MIB, assert_holds, exported, patch, shell
 
 JUNK_OFFSET = 12 * MIB  # far from what the empty file system of `base` uses
@@ -87,8 +87,8 @@ def test_images_shrink_after_a_real_build(node, dir_store):
 
 
 def test_a_guest_that_freezes_its_disk_gets_an_image_without_the_free_blocks(node, base):
-    port = ("-device", "virtio-serial", "-device", "sbckpt-port,min-interval-ms=0")
-    vm = node.boot(*port, *drive("base@1", "skip-free=on"), *producer("job"))
+    machine = (*port("min-interval-ms=0"), *drive("base@1", "skip-free=on"))
+    vm = boot_with_port(node, *machine, *producer("job"))
     vm.run("cd /mnt && mkdir src && workload fill src/a 1 1 && md5sum src/a >sums && cd /")
     vm.run("workload fill /mnt/junk 8 2 && sync && rm /mnt/junk")
     synced, frozen, checkpoint = (

@@ -6,10 +6,12 @@ import pytest
 from guests import (
     BARE,
     assert_stays_sound,
+    boot_with_port,
     drive,
     ids,
     import_base,
     incoming,
+    port,
     producer,
     refused,
     set_option,
@@ -20,18 +22,8 @@ PORT = "/dev/vport*p1"
 STATUS = "2>&1; echo $?"
 
 
-def port(*options):
-    return ("-device", "virtio-serial", "-device", ",".join(["sbckpt-port,id=port", *options]))
-
-
-def boot(node, *arguments):
-    vm = node.boot(*arguments)
-    vm.run("until grep -qs sbckpt /sys/class/virtio-ports/*/name; do usleep 1000; done")
-    return vm
-
-
 def test_a_guest_learns_the_id_and_whether_it_is_the_original(node, new_node, rados_store):
-    vm = boot(node, *port("min-interval-ms=0"), *producer("s"))
+    vm = boot_with_port(node, *port("min-interval-ms=0"), *producer("s"))
     assert vm.run("sbckpt-guest status") == "- none original\n"
     assert vm.run("echo before >/ram/f; sbckpt-guest checkpoint") == "s@1 stable original\n"
     assert ids(node, "s") == ["s@1"]
@@ -59,7 +51,7 @@ def test_a_guest_learns_the_id_and_whether_it_is_the_original(node, new_node, ra
 def test_a_guest_reboots_onto_its_disks_and_later_changes_are_gone(node, dir_store):
     import_base(node)
     machine = port("min-interval-ms=0")
-    vm = boot(node, *machine, *drive(), *producer("job"))
+    vm = boot_with_port(node, *machine, *drive(), *producer("job"))
     start_busy(vm, rest_ms=5)
     before = vm.checkpoint()
     said = vm.run("workload fill /mnt/state 4 1; echo 1 >/mnt/step; sbckpt-guest disks")
@@ -78,7 +70,7 @@ def test_a_guest_reboots_onto_its_disks_and_later_changes_are_gone(node, dir_sto
     assert "needs_recovery" not in node.run("/sbin/dumpe2fs", "-h", "frozen.raw").stdout
     node.run("/sbin/e2fsck", "-fn", "frozen.raw")
     for number in (2, 3):
-        vm = boot(node, *machine, *drive(f"job@{number}"), *producer("job", "append=on"))
+        vm = boot_with_port(node, *machine, *drive(f"job@{number}"), *producer("job", "append=on"))
         vm.run("workload verify /mnt/state 4 1 && test ! -e /mnt/later")
         assert vm.run("cat /mnt/step") == f"{number - 1}\n"
         assert vm.run("sbckpt-guest disks").endswith(" stable original\n")
@@ -93,7 +85,7 @@ def test_a_guest_reboots_onto_its_disks_and_later_changes_are_gone(node, dir_sto
 
 def test_a_guest_gets_no_more_than_its_share_whatever_it_sends(node, dir_store):
     import_base(node)
-    vm = boot(node, *port("min-interval-ms=3600000"), *drive(), *producer("s"))
+    vm = boot_with_port(node, *port("min-interval-ms=3600000"), *drive(), *producer("s"))
     said = vm.run(f"sbckpt-guest disks --freeze /mnt --freeze /proc {STATUS}; touch /mnt/thawed")
     assert said == "sbckpt-guest: cannot freeze /proc: Operation not supported\n1\n"
     assert vm.run(f"sbckpt-guest checkpoint --freeze /mnt {STATUS}").endswith("\n2\n")
@@ -117,7 +109,7 @@ def test_a_guest_gets_no_more_than_its_share_whatever_it_sends(node, dir_store):
 
 def test_a_guest_hears_of_a_failure_and_may_lose_its_port_meanwhile(node, dir_store):
     node.run("qemu-img", "create", "-f", "raw", "foreign.raw", "1M")
-    vm = boot(node, *port("min-interval-ms=0"), *producer("s"))
+    vm = boot_with_port(node, *port("min-interval-ms=0"), *producer("s"))
     vm.qmp("blockdev-add", driver="file", filename="foreign.raw", node_name="foreign")
     vm.qmp("device_add", driver="virtio-blk-pci", drive="foreign", id="foreign-disk")
     for verb in ("checkpoint", "disks"):
@@ -142,7 +134,7 @@ def test_a_recording_refuses_the_port(node):
 
 @pytest.mark.long
 def test_every_timed_checkpoint_of_a_guest_that_keeps_asking_carries_on(node, dir_store):
-    vm = boot(node, *port("min-interval-ms=0"), *producer("s"))
+    vm = boot_with_port(node, *port("min-interval-ms=0"), *producer("s"))
     set_option(vm, "interval", "30ms")
     vm.send("while sbckpt-guest checkpoint && sbckpt-guest status; do :; done; echo broken")
     for _ in range(30):

@@ -2,6 +2,7 @@
 /* Label: threaded */
 /* Committing groups, and what they mean to the rest of the store. */
 #include "catalog/entry.h"
+#include "support/harm.h"
 #include "support/members.h"
 
 static const sbckpt_prune_options keep_one = {sizeof(keep_one), .keep_last = 1};
@@ -151,18 +152,11 @@ static void a_copy_of_a_group_has_its_members_and_keeps_them(void **state)
     ring_free(net);
 }
 
-static void key_remove(sbckpt_store *store, const sb_series *series, const char *key)
-{
-    SB_AUTO_EDIT sb_edit edit = {0};
-    sb_edit_set(&edit, key, NULL);
-    assert_ok(sb_edit_apply(store, series->shard.text, &edit, &test_error));
-}
-
 static void first_entry_lose(sbckpt_store *store, const char *name)
 {
     sb_series series;
     assert_ok(sb_series_load(store, name, &series, &test_error));
-    key_remove(store, &series, sb_series_key(&series, SB_KEY_ENTRY, 1).text);
+    key_put(store, series.shard.text, sb_series_key(&series, SB_KEY_ENTRY, 1).text, "");
 }
 
 static int first_group_prune(void *store, const char *id, bool was_there)
@@ -201,7 +195,7 @@ static void a_group_keeps_its_members_after_its_record_is_made_again(void **stat
     sb_series series;
     ring *net = ring_with_groups("dir", 2, 0);
     assert_ok(sb_series_load(net->store, GROUP, &series, &test_error));
-    key_remove(net->store, &series, SB_SERIES_PREFIX GROUP);
+    key_put(net->store, series.shard.text, SB_SERIES_PREFIX GROUP, "");
     assert_ok(
         sbckpt_store_repair(sbckpt_store_get_info(net->store)->location, NULL, NULL, &test_error));
     assert_ok(sbckpt_series_prune(net->store, "a", &keep_one, &test_error));
@@ -222,12 +216,8 @@ static void verify_follows_a_group_to_its_members(void **state)
     sbckpt_verify_options options =
         SBCKPT_INIT(sbckpt_verify_options, .on_affected = affected_note, .opaque = affected);
     ring *net = ring_with_groups("memory", 1, 0);
-    sb_backend *backend = net->store->backend;
-    SB_AUTO_ENTRY sb_entry entry = {0};
     assert_ok(sbckpt_store_verify(net->store, GROUP "@1", &options, &test_error));
-    assert_ok(sb_entry_find(net->store, "b@1", &entry, &test_error));
-    assert_ok(backend->ops->blob_remove(backend, SB_AREA_DATA, sb_pack_name_of(entry.manifest).text,
-                                        SB_VERSION_ANY, &test_error));
+    pack_remove(net->store, ref_of_manifest(net->store, "b@1"));
     assert_int_equal(sbckpt_store_verify(net->store, GROUP "@1", &options, NULL), -EBADMSG);
     assert_string_equal(affected, "b@1");
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from devkit import paths
 from devkit.bench.context import POOL, Bench
+from devkit.bench.host import MIB
 from devkit.bench.table import Table
 from devkit.harness.node import Node
 from devkit.process import Arg
 from devkit.process import run as run_program
 from devkit.provision import apt
 
-MIB = 1 << 20
 TIMEOUT_S = 300
 
 # What a small server has: the base system, a kernel, Python and a compiler.
