@@ -30,8 +30,15 @@ bool sbqemu_allows_migration(Error **errp);
 /* Whether @bs is kept in a snapshot that takes no writes.  For the tools. */
 bool sbqemu_image_is_fixed(BlockDriverState *bs);
 
-/* Whether the machine is being loaded from a checkpoint, or has been. */
+/* Whether the machine is being loaded from a checkpoint, or was restored. */
 bool sbqemu_guest_is_restored(void);
+
+/* Whether a rewind is resetting or loading the devices right now. */
+bool sbqemu_is_rewinding(void);
+
+/* Whether a producer has made these HMP commands its own.  @tag may be NULL. */
+bool sbqemu_takes_savevm(Monitor *mon, const char *tag);
+bool sbqemu_takes_loadvm(Monitor *mon, const char *tag);
 
 /* Once the command line's devices exist: adds the producer's vmgenid. */
 void sbqemu_generation_provide(void);

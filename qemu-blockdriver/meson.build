@@ -27,6 +27,8 @@ if have_block
     'capture/outgoing.c',
     'capture/pause.c',
     'capture/producer.c',
+    'capture/query.c',
+    'capture/rewind.c',
     'capture/series-disks.c',
     'capture/state.c',
     'capture/unsaved.c',
@@ -72,13 +74,14 @@ if have_block
                 if_true: files('capture/guest-port.c'))
 
   specific_ss.add(when: 'CONFIG_SYSTEM_ONLY', if_true: [libsbckpt, files(
+    'capture/rewind-host.c',
     'capture/use-log.c',
     'capture/whole.c',
     'machine/dirty-log.c',
     'machine/guest-clocks.c',
     'machine/ram.c',
+    'machine/user-files.c',
     'machine/vcpu.c',
-    'restore/user-files.c',
   )])
 endif
 

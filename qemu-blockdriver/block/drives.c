@@ -176,6 +176,16 @@ GArray *sbqemu_drives_list(void)
     return drives;
 }
 
+void sbqemu_drives_add(sbckpt_parts *parts)
+{
+    g_autoptr(GArray) drives = sbqemu_drives_list();
+
+    SBCKPT_FOR_EACH_DRIVE(drive, drives) {
+        sbqemu_disk_hold(drive->disk);
+        sbckpt_parts_add_disk(parts, drive->name, drive->disk);
+    }
+}
+
 /* A restore has to give the device the same bytes from the disk alone. */
 static bool GRAPH_RDLOCK layers_check(BlockBackend *blk, const char *name,
                                       Error **errp)
@@ -307,6 +317,13 @@ static BlockDriverState *layer_above_unlocked(BlockDriverState *bs)
     return layer_above(bs);
 }
 
+static void node_refresh_size(BlockDriverState *bs)
+{
+    for (; bs; bs = layer_above_unlocked(bs)) {
+        bdrv_refresh_total_sectors(bs, bs->total_sectors);
+    }
+}
+
 static int node_move(BlockDriverState *bs, const sbckpt_volume *volume,
                      sbckpt_error *error)
 {
@@ -315,10 +332,6 @@ static int node_move(BlockDriverState *bs, const sbckpt_volume *volume,
     bdrv_drained_begin(bs);
     ret = sbqemu_node_move(bs, volume, error);
     bdrv_drained_end(bs);
-
-    for (; bs; bs = layer_above_unlocked(bs)) {
-        bdrv_refresh_total_sectors(bs, bs->total_sectors);
-    }
     return ret;
 }
 
@@ -349,36 +362,40 @@ int sbqemu_drives_move_early(sbckpt_snapshot *checkpoint, sbckpt_error *error)
                     : sbqemu_node_require_image(bs, error)) < 0) {
             return error->code;
         }
+        if (volume) {
+            node_refresh_size(bs);
+        }
     }
     return 0;
 }
 
-static int drive_move(SbckptDrive *drive, sbckpt_snapshot *checkpoint,
-                      sbckpt_error *error)
+void sbqemu_drives_refresh_sizes(void)
 {
-    BdrvChild *root = (BdrvChild *)blk_root(drive->blk);
-    int64_t old_sectors = root->bs->total_sectors;
-    const sbckpt_volume *volume;
+    g_autoptr(GArray) drives = sbqemu_drives_list();
 
-    if (sbckpt_snapshot_find_disk(checkpoint, drive->name, &volume, error) ||
-        node_move(drive->bs, volume, error)) {
-        return error->code;
+    SBCKPT_FOR_EACH_DRIVE(drive, drives) {
+        BdrvChild *root = (BdrvChild *)blk_root(drive->blk);
+        int64_t old_sectors = root->bs->total_sectors;
+
+        node_refresh_size(drive->bs);
+        if (root->bs->total_sectors != old_sectors) {
+            root->klass->resize(root);
+        }
     }
-    if (root->bs->total_sectors != old_sectors) {
-        root->klass->resize(root);
-    }
-    return 0;
 }
 
 int sbqemu_drives_move(sbckpt_snapshot *checkpoint, sbckpt_error *error)
 {
     g_autoptr(GArray) drives = sbqemu_drives_list();
+    const sbckpt_volume *disk;
 
     SBCKPT_FOR_EACH_DRIVE(drive, drives) {
         if (!sbqemu_node_state(drive->bs)->is_restored &&
-            drive_move(drive, checkpoint, error) < 0) {
+            (sbckpt_snapshot_find_disk(checkpoint, drive->name, &disk, error) ||
+             node_move(drive->bs, disk, error))) {
             return error->code;
         }
     }
+    sbqemu_drives_refresh_sizes();
     return 0;
 }

@@ -47,6 +47,9 @@ GArray *sbqemu_drives_list(void);
 #define SBCKPT_FOR_EACH_DRIVE(drive, drives) \
     for (SbckptDrive *drive = (SbckptDrive *)(drives)->data; drive->bs; drive++)
 
+/* Adds each to @parts, and holds it until sbqemu_disks_release(). */
+void sbqemu_drives_add(sbckpt_parts *parts);
+
 /* Fails with the cause unless a checkpoint in @store can hold every drive. */
 bool sbqemu_drives_check(sbckpt_store *store, Error **errp);
 
@@ -65,5 +68,8 @@ int sbqemu_drives_move_early(sbckpt_snapshot *checkpoint, sbckpt_error *error);
 
 /* Moves every drive that is not yet moved, and tells its device. */
 int sbqemu_drives_move(sbckpt_snapshot *checkpoint, sbckpt_error *error);
+
+/* Tells the devices of those drives whose disks have changed in size. */
+void sbqemu_drives_refresh_sizes(void);
 
 #endif

@@ -1,280 +1,188 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * These are the QMP and HMP commands of the producer and the restore.  They run
- * in the main thread with the BQL held.  A save waits there without blocking
- * it, since the pause itself needs the main thread.
+ * The monitor's commands that save and load.  They run in the main thread with
+ * the BQL held, and wait there without blocking it, since the pause itself needs
+ * the main thread.
  */
 #include "qemu/osdep.h"
-#include "block/block.h"
 #include "monitor/monitor.h"
 #include "qapi/error.h"
 #include "qapi/qapi-commands-sbckpt.h"
 #include "qemu/coroutine.h"
-#include "qemu/cutils.h"
 #include "qemu/main-loop.h"
 #include "qemu/module.h"
-#include "qemu/timer.h"
 #include "qobject/qdict.h"
 #include "sbckpt/capture/producer.h"
-#include "sbckpt/machine/machine.h"
-#include "sbckpt/machine/ram.h"
+#include "sbckpt/capture/rewind.h"
+#include "sbckpt/hooks.h"
 #include "sbckpt/main-thread.h"
-#include "system/runstate.h"
 
-typedef struct Save {
-    SbckptWorkFn *on_done;  /* takes the Save, in the main thread */
+typedef struct Command {
+    SbckptWorkFn *on_done;  /* takes the Command, in the main thread */
     void *waiter;
+    bool prints_id;
     char *id;
     Error *err;
-} Save;
+} Command;
 
-static void save_captured(void *opaque, const char *id,
-                          const sbckpt_error *failure)
+static void command_end(void *opaque, const char *id,
+                        const sbckpt_error *failure)
 {
-    Save *save = opaque;
+    Command *command = opaque;
 
     if (failure) {
-        sbqemu_error_give(failure, &save->err);
+        sbqemu_error_give(failure, &command->err);
     } else {
-        save->id = g_strdup(id);
+        command->id = g_strdup(id);
     }
-    sbqemu_main_post(save->on_done, save);
+    sbqemu_main_post(command->on_done, command);
 }
 
-static bool save_start(Save *save, const char *tag)
+static void save_start(Command *command, const char *tag)
 {
     sbckpt_save_options options =
         SBCKPT_INIT(sbckpt_save_options,
-                    .tag = tag, .on_captured = save_captured, .opaque = save);
+                    .tag = tag, .on_captured = command_end, .opaque = command);
 
-    return sbqemu_producer_save(&options, &save->err);
+    command->prints_id = true;
+    if (!sbqemu_producer_save(&options, &command->err)) {
+        sbqemu_main_post(command->on_done, command);
+    }
 }
 
-static void qmp_save_done(void *opaque)
+static void qmp_done(void *opaque)
 {
-    aio_co_schedule(qemu_get_aio_context(), ((Save *)opaque)->waiter);
+    aio_co_schedule(qemu_get_aio_context(), ((Command *)opaque)->waiter);
+}
+
+static bool coroutine_fn qmp_await(Command *command, Error **errp)
+{
+    qemu_coroutine_yield();
+    error_propagate(errp, command->err);
+    return command->id;
 }
 
 SbckptSaved *coroutine_fn qmp_sbckpt_save(const char *tag, Error **errp)
 {
-    Save save = { qmp_save_done, qemu_coroutine_self() };
-    SbckptSaved *saved;
+    Command command = { qmp_done, qemu_coroutine_self() };
 
-    if (save_start(&save, tag)) {
-        qemu_coroutine_yield();
-    }
-    if (save.err) {
-        error_propagate(errp, save.err);
+    save_start(&command, tag);
+    if (!qmp_await(&command, errp)) {
         return NULL;
     }
-    saved = g_new(SbckptSaved, 1);
-    saved->id = save.id;
-    return saved;
+    return g_memdup2(&(SbckptSaved) { command.id }, sizeof(SbckptSaved));
 }
 
-static void hmp_save_print(Monitor *mon, Save *save)
+SbckptLoaded *coroutine_fn qmp_sbckpt_load(const char *id, bool has_keep,
+                                           bool keep, const char *x_dump,
+                                           Error **errp)
 {
-    if (save->err) {
-        monitor_printf(mon, "Error: %s\n", error_get_pretty(save->err));
-    } else {
-        monitor_printf(mon, "%s\n", save->id);
+    Command command = { qmp_done, qemu_coroutine_self() };
+    sbckpt_rewind_result result;
+    SbckptRewind rewind = { id, ON_OFF_AUTO_AUTO, &result, command_end,
+                            &command, .dump_dir = x_dump };
+    SbckptLoaded *loaded;
+
+    if (has_keep) {
+        rewind.keep_vmgenid = keep ? ON_OFF_AUTO_ON : ON_OFF_AUTO_OFF;
     }
-    error_free(save->err);
-    g_free(save->id);
-    g_free(save);
+    sbqemu_rewind_start(&rewind, sbqemu_producer_current());
+    if (!qmp_await(&command, errp)) {
+        return NULL;
+    }
+    loaded = g_new(SbckptLoaded, 1);
+    *loaded = (SbckptLoaded) {
+        .id = command.id,
+        .pause_ns = result.pause_ns,
+        .copied_pages = result.copied_pages,
+        .dropped_pages = result.dropped_pages,
+    };
+    return loaded;
 }
 
-static void hmp_save_resume(void *opaque)
+static void hmp_print(Monitor *mon, Command *command)
 {
-    Monitor *mon = ((Save *)opaque)->waiter;
+    if (command->err) {
+        monitor_printf(mon, "Error: %s\n", error_get_pretty(command->err));
+    } else if (command->prints_id) {
+        monitor_printf(mon, "%s\n", command->id);
+    }
+    error_free(command->err);
+    g_free(command->id);
+    g_free(command);
+}
 
-    hmp_save_print(mon, opaque);
+static void hmp_resume(void *opaque)
+{
+    Monitor *mon = ((Command *)opaque)->waiter;
+
+    hmp_print(mon, opaque);
     monitor_resume(mon);
 }
 
-static void hmp_save_wake(void *opaque)
+static void hmp_wake(void *opaque)
 {
-    sbqemu_set_flag(((Save *)opaque)->waiter);
+    sbqemu_set_flag(((Command *)opaque)->waiter);
 }
 
 /* The monitor of a human-monitor-command cannot be suspended, so that waits. */
-static void hmp_sbckpt_save(Monitor *mon, const QDict *qdict)
+static void hmp_run(Monitor *mon, void (*start)(Command *, const char *),
+                    const char *argument)
 {
-    Save *save = g_new0(Save, 1);
+    Command *command = g_new0(Command, 1);
     bool is_suspended = monitor_suspend(mon) == 0;
     bool is_done = false;
 
-    save->on_done = is_suspended ? hmp_save_resume : hmp_save_wake;
-    save->waiter = is_suspended ? (void *)mon : &is_done;
-    if (!save_start(save, qdict_get_try_str(qdict, "tag"))) {
-        save->on_done(save);
-    }
+    command->on_done = is_suspended ? hmp_resume : hmp_wake;
+    command->waiter = is_suspended ? (void *)mon : &is_done;
+    start(command, argument);
     if (!is_suspended) {
         sbqemu_main_wait(&is_done);
-        hmp_save_print(mon, save);
+        hmp_print(mon, command);
     }
 }
 
-static SbckptCaptureInfo *capture_info(const sbckpt_producer_status *status)
+static void load_start(Command *command, const char *id)
 {
-    SbckptCaptureInfo *info = g_new(SbckptCaptureInfo, 1);
+    SbckptRewind rewind = { id, .done = command_end, .opaque = command };
 
-    *info = (SbckptCaptureInfo) {
-        .id = g_strdup(status->last_id),
-        .pause_ns = status->pause_ns,
-        .rounds = status->rounds,
-        .dirty_pages = status->dirty_pages,
-        .precopied_pages = status->precopied_pages,
-        .paused_pages = status->paused_pages,
-        .protected_pages = status->protected_pages,
-        .cow_pages = status->cow_pages,
-        .spilled_pages = status->spilled_pages,
-    };
-    return info;
+    sbqemu_rewind_start(&rewind, sbqemu_producer_current());
 }
 
-static SbckptProducerInfo *producer_info(SbckptProducer *producer)
+static void hmp_sbckpt_save(Monitor *mon, const QDict *qdict)
 {
-    sbckpt_producer_status status = SBCKPT_INIT(sbckpt_producer_status);
-    SbckptProducerInfo *info;
+    hmp_run(mon, save_start, qdict_get_try_str(qdict, "tag"));
+}
 
-    if (!producer || !producer->handle) {
-        return NULL;
+static void hmp_sbckpt_load(Monitor *mon, const QDict *qdict)
+{
+    hmp_run(mon, load_start, qdict_get_str(qdict, "id"));
+}
+
+static bool hmp_take(Monitor *mon, void (*start)(Command *, const char *),
+                     const char *argument)
+{
+    if (!sbqemu_producer_current()) {
+        return false;
     }
-    sbckpt_producer_get_status(producer->handle, &status);
-    info = g_new(SbckptProducerInfo, 1);
-    *info = (SbckptProducerInfo) {
-        .series = g_strdup(producer->options->series),
-        .store = g_strdup(sbckpt_store_get_info(producer->store)->location),
-        .interval_ns = status.interval_ns,
-        .achieved_interval_ns = status.achieved_interval_ns,
-        .throttled = status.throttled,
-        .copy_on_write = status.copy_on_write,
-        .captured = status.captured,
-        .stable = status.stable,
-        .failed = status.failed,
-        .max_pause_ns = status.max_pause_ns,
-        .backlog = status.backlog,
-        .backlog_bytes = status.backlog_bytes,
-        .backlog_spilled_bytes = status.backlog_spilled_bytes,
-        .last_stable_id = *status.last_stable_id ?
-                          g_strdup(status.last_stable_id) : NULL,
-        .last = *status.last_id ? capture_info(&status) : NULL,
-    };
-    return info;
+    hmp_run(mon, start, argument);
+    return true;
 }
 
-static SbckptRestoreInfo *restore_info(void)
+bool sbqemu_takes_savevm(Monitor *mon, const char *tag)
 {
-    sbckpt_pager_status status = sbqemu_ram_status();
-    SbckptRestoreInfo *info;
-
-    if (!status.origin) {
-        return NULL;
-    }
-    info = g_new(SbckptRestoreInfo, 1);
-    *info = (SbckptRestoreInfo) {
-        .id = g_strdup(status.origin),
-        .load = qapi_enum_parse(&SbckptLoad_lookup,
-                                sbckpt_load_name(status.load), 0, &error_abort),
-        .user_mode = status.user_mode,
-        .total_pages = status.total_pages,
-        .loaded_pages = status.loaded_pages,
-        .hinted_pages = status.prefetched_pages,
-        .absent_pages = status.absent_pages,
-        .faults = status.faults,
-        .store_faults = status.store_faults,
-        .store_wait_ns = status.store_wait_ns,
-        .guest_time_ns = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL),
-    };
-    return info;
+    return hmp_take(mon, save_start, tag);
 }
 
-SbckptInfo *qmp_query_sbckpt(Error **errp)
+bool sbqemu_takes_loadvm(Monitor *mon, const char *tag)
 {
-    SbckptInfo *info = g_new(SbckptInfo, 1);
-
-    info->producer = producer_info(sbqemu_producer_current());
-    info->restore = restore_info();
-    return info;
+    return hmp_take(mon, load_start, tag);
 }
 
-static double to_ms(uint64_t ns)
-{
-    return (double)ns / SCALE_MS;
-}
-
-static void producer_print(Monitor *mon, const SbckptProducerInfo *info)
-{
-    g_autofree char *backlog = size_to_str(info->backlog_bytes);
-    const SbckptCaptureInfo *last = info->last;
-
-    monitor_printf(mon, "Producer: series %s in %s\n", info->series,
-                   info->store);
-    if (info->interval_ns) {
-        monitor_printf(mon, "  interval: %.0f ms, achieved %.0f ms%s\n",
-                       to_ms(info->interval_ns),
-                       to_ms(info->achieved_interval_ns),
-                       info->throttled ? " (the store is behind)" : "");
-    }
-    monitor_printf(mon, "  snapshots: %" PRIu64 " captured, %" PRIu64
-                   " stable, %" PRIu64 " failed\n",
-                   info->captured, info->stable, info->failed);
-    monitor_printf(mon, "  backlog: %" PRIu64 " snapshots, %s\n",
-                   info->backlog, backlog);
-    monitor_printf(mon, "  last stable: %s\n", info->last_stable_id ?: "none");
-    if (last) {
-        monitor_printf(mon, "  last captured: %s\n", last->id);
-        monitor_printf(mon, "  pause: %.2f ms, longest %.2f ms\n",
-                       to_ms(last->pause_ns), to_ms(info->max_pause_ns));
-        monitor_printf(mon, "  dirty pages: %" PRIu64 "; %" PRIu64
-                       " copied ahead, %" PRIu64 " in the pause, %" PRIu64
-                       " protected\n", last->dirty_pages, last->precopied_pages,
-                       last->paused_pages, last->protected_pages);
-    }
-}
-
-static void restore_print(Monitor *mon, const SbckptRestoreInfo *info)
-{
-    monitor_printf(mon, "Restored from %s, load=%s\n", info->id,
-                   SbckptLoad_str(info->load));
-    monitor_printf(mon, "  pages: %" PRIu64 " of %" PRIu64 " loaded, %" PRIu64
-                   " of them by hints\n",
-                   info->loaded_pages, info->total_pages, info->hinted_pages);
-    monitor_printf(mon, "  faults: %" PRIu64 "; %" PRIu64
-                   " waited for the store, %.1f ms in all\n",
-                   info->faults, info->store_faults,
-                   to_ms(info->store_wait_ns));
-}
-
-static void hmp_info_sbckpt(Monitor *mon, const QDict *qdict)
-{
-    g_autoptr(SbckptInfo) info = qmp_query_sbckpt(NULL);
-
-    if (info->producer) {
-        producer_print(mon, info->producer);
-    } else {
-        monitor_printf(mon, "No producer\n");
-    }
-    if (info->restore) {
-        restore_print(mon, info->restore);
-    }
-}
-
-void qmp_x_sbckpt_dump(const char *dir, Error **errp)
-{
-    if (runstate_is_running()) {
-        error_setg(errp, "the guest must be stopped");
-        return;
-    }
-    bdrv_drain_all();
-    sbqemu_dump(dir, errp);
-}
-
-static void sbqemu_register_hmp(void)
+static void commands_register(void)
 {
     monitor_register_hmp("sbckpt_save", false, hmp_sbckpt_save);
-    monitor_register_hmp("sbckpt", true, hmp_info_sbckpt);
+    monitor_register_hmp("sbckpt_load", false, hmp_sbckpt_load);
 }
 
-type_init(sbqemu_register_hmp);
+type_init(commands_register);

@@ -14,6 +14,7 @@
 #include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "sbckpt/capture/producer.h"
+#include "sbckpt/capture/rewind.h"
 #include "sbckpt/machine/ram.h"
 #include "sbckpt/main-thread.h"
 #include "system/replay.h"
@@ -165,7 +166,7 @@ static int port_post_load(void *opaque, int version)
 {
     SbckptPort *self = opaque;
     const char *origin = runstate_check(RUN_STATE_INMIGRATE) ?
-                         sbqemu_ram_status().origin : NULL;
+                         sbqemu_ram_status().origin : sbqemu_rewind_target();
     sbckpt_error error;
 
     if (sbckpt_port_load(self->handle, self->state, origin, &error)) {

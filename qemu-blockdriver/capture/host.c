@@ -9,7 +9,6 @@
  * nothing in them may wait for the store.
  */
 #include "qemu/osdep.h"
-#include "migration/migration.h"
 #include "qapi/error.h"
 #include "qapi/qapi-events-sbckpt.h"
 #include "qemu/error-report.h"
@@ -19,6 +18,7 @@
 #include "sbckpt/capture/exit.h"
 #include "sbckpt/capture/pause.h"
 #include "sbckpt/capture/producer.h"
+#include "sbckpt/capture/rewind.h"
 #include "sbckpt/capture/state.h"
 #include "sbckpt/capture/unsaved.h"
 #include "sbckpt/machine/dirty-log.h"
@@ -31,27 +31,11 @@
 #include "sbckpt/main-thread.h"
 #include "sbckpt/replay/replay.h"
 #include "system/cpu-timers.h"
-#include "system/kvm.h"
 #include "system/runstate.h"
 
 /* How a checkpoint that was asked for waits for a migration or a digest. */
 #define READY_TIMEOUT_NS (120 * NANOSECONDS_PER_SECOND)
 #define READY_POLL_US 20000
-
-bool sbqemu_capture_check(SbckptProducer *producer, Error **errp)
-{
-    if (sbqemu_replay_is_on()) {
-        error_setg(errp, "a replay cannot take checkpoints");
-        return false;
-    }
-    if (kvm_hwpoisoned_mem()) {
-        error_setg(errp, "some of the guest's memory has failed in hardware");
-        return false;
-    }
-    return sbqemu_machine_accept(errp) &&
-           sbqemu_drives_check(producer->store, errp) &&
-           !migration_is_blocked(errp);
-}
 
 static bool is_image(sbckpt_save_kind kind)
 {
@@ -86,6 +70,10 @@ static int capture_check(SbckptProducer *producer, sbckpt_save_kind kind,
     if (sbqemu_exit_check(kind, error) < 0) {
         return error->code;
     }
+    if (kind == SBCKPT_SAVE_FINAL && producer->final_is_void &&
+        !sbqemu_exit_has_begun()) {
+        return sbqemu_error_setf(error, -ECANCELED, "the guest was rewound");
+    }
     /* A job's results are kept even if its last moments could not be. */
     if (kind == SBCKPT_SAVE_FINAL ||
         (kind == SBCKPT_SAVE_DISKS && sbqemu_exit_has_begun())) {
@@ -110,7 +98,7 @@ static int capture_check(SbckptProducer *producer, sbckpt_save_kind kind,
         }
         return error->code;
     }
-    if (!sbqemu_capture_check(producer, &err)) {
+    if (!sbqemu_capture_check(producer->store, &err)) {
         return sbqemu_error_take(error, -ENOEXEC, err);
     }
     return is_image(kind) ? 0 : media_check(producer, kind, error);
@@ -122,16 +110,6 @@ static void add_ram(sbckpt_parts *parts, GPtrArray *blocks)
         sbckpt_ram_block block = sbqemu_ram_describe(blocks->pdata[i]);
 
         sbckpt_parts_add_ram(parts, &block);
-    }
-}
-
-static void add_disks(sbckpt_parts *parts)
-{
-    g_autoptr(GArray) drives = sbqemu_drives_list();
-
-    SBCKPT_FOR_EACH_DRIVE(drive, drives) {
-        sbqemu_disk_hold(drive->disk);
-        sbckpt_parts_add_disk(parts, drive->name, drive->disk);
     }
 }
 
@@ -168,7 +146,7 @@ static void begin_in_main(void *opaque)
     }
     args->producer->blocks = sbqemu_ram_blocks_hold();
     add_ram(args->parts, args->producer->blocks);
-    add_disks(args->parts);
+    sbqemu_drives_add(args->parts);
 }
 
 static int host_begin(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
@@ -246,7 +224,7 @@ static int host_save(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
         return error->code;
     }
     add_ram(parts, blocks);
-    add_disks(parts);
+    sbqemu_drives_add(parts);
     sbckpt_parts_set_guest_time(parts, qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL));
     if (icount_enabled()) {
         sbckpt_parts_set_instructions(parts, icount_get_raw());
@@ -316,6 +294,8 @@ typedef struct Outcome {
     char *failure;
 } Outcome;
 
+static char last_stable_id[SBCKPT_ID_BYTES];
+
 /* A cause that fails one checkpoint after another is printed once. */
 static void settled_in_main(void *opaque)
 {
@@ -323,6 +303,7 @@ static void settled_in_main(void *opaque)
     g_autofree Outcome *outcome = opaque;
 
     if (!outcome->failure) {
+        g_strlcpy(last_stable_id, outcome->id, sizeof(last_stable_id));
         qapi_event_send_sbckpt_stable(outcome->id);
     } else {
         qapi_event_send_sbckpt_failed(outcome->id, outcome->failure);
@@ -350,10 +331,12 @@ static void host_settled(void *opaque, const char *id,
     sbqemu_main_post(settled_in_main, outcome);
 }
 
+/* No snapshot can follow that of a guest that stays stopped. */
 static void swapped_out_in_main(void *succeeded)
 {
     sbqemu_pause_release(succeeded);
     if (succeeded) {
+        qapi_event_send_sbckpt_swapped_out(last_stable_id);
         sbqemu_main_quit(SHUTDOWN_CAUSE_HOST_QMP_QUIT, EXIT_SUCCESS);
     }
 }
@@ -384,6 +367,28 @@ static void host_release_frames(void *opaque)
     sbqemu_main_post(release_in_main, NULL);
 }
 
+typedef struct RewindArgs {
+    SbckptProducer *producer;
+    SbckptRewind rewind;
+} RewindArgs;
+
+static void rewind_in_main(void *opaque)
+{
+    g_autofree RewindArgs *args = opaque;
+
+    sbqemu_rewind_start(&args->rewind, args->producer);
+}
+
+static void host_rewind(void *opaque, const char *id, sbckpt_saved_fn *done,
+                        void *context)
+{
+    RewindArgs args = {
+        opaque, { id, .done = done, .opaque = context, .saves_first = true }
+    };
+
+    sbqemu_main_post(rewind_in_main, g_memdup2(&args, sizeof(args)));
+}
+
 const sbckpt_host sbqemu_capture_host = {
     .size = sizeof(sbckpt_host),
     .begin = host_begin,
@@ -400,4 +405,5 @@ const sbckpt_host sbqemu_capture_host = {
     .swapped_out = host_swapped_out,
     .hold_frames = host_hold_frames,
     .release_frames = host_release_frames,
+    .rewind = host_rewind,
 };

@@ -242,6 +242,21 @@ uint64_t sbqemu_pause_end(bool stay_stopped)
     return pause_ns;
 }
 
+/* QEMU has no direct way to "paused" from most run states. */
+void sbqemu_pause_end_loaded(bool may_run, bool still_holds)
+{
+    bdrv_drain_all_end();
+    if (runstate_is_live(state.before) && may_run) {
+        vm_start();
+    } else if (runstate_is_live(state.before)) {
+        runstate_set(RUN_STATE_RUNNING);
+        runstate_set(RUN_STATE_PAUSED);
+    } else if (!still_holds && state.before != RUN_STATE_DEBUG) {
+        runstate_set(RUN_STATE_FINISH_MIGRATE);
+        runstate_set(RUN_STATE_PAUSED);
+    }
+}
+
 bool sbqemu_pause_is_held(void)
 {
     return state.is_held;

@@ -17,6 +17,13 @@ bool sbqemu_pause_begin(bool may_stay);
 /* Returns for how many nanoseconds the guest stood still. */
 uint64_t sbqemu_pause_end(bool stay_stopped);
 
+/*
+ * Ends a pause in which the devices were loaded, and their clocks with them.  A
+ * guest that ran goes on if it @may_run.  Any other is paused, whatever had
+ * stopped it, unless that @still_holds.
+ */
+void sbqemu_pause_end_loaded(bool may_run, bool still_holds);
+
 /* Whether the guest was left stopped, and that is not yet released. */
 bool sbqemu_pause_is_held(void);
 

@@ -16,6 +16,7 @@
 #include "sbckpt/capture/first-checkpoint.h"
 #include "sbckpt/capture/group-start.h"
 #include "sbckpt/capture/producer.h"
+#include "sbckpt/capture/rewind.h"
 #include "sbckpt/capture/unsaved.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/dirty-log.h"
@@ -88,7 +89,7 @@ static int producer_open(SbckptProducer *producer, sbckpt_error *error)
     if (!sbqemu_ram_pager(error)) {
         return error->code;
     }
-    if (!sbqemu_capture_check(producer, &err)) {
+    if (!sbqemu_capture_check(producer->store, &err)) {
         return sbqemu_error_take(error, -ENOEXEC, err);
     }
     if (sbqemu_series_check_disks(producer->store, producer->options->series,
@@ -109,6 +110,7 @@ int sbqemu_producer_start(SbckptProducer *producer, sbckpt_error *error)
     if (producer->store) {
         return 0;
     }
+    sbqemu_rewind_await();
     producer->store =
         sbqemu_drives_get_store(qapi_SbckptProperties_base(producer->options),
                                 error);
@@ -185,6 +187,7 @@ static void machine_shuts_down(Notifier *notifier, void *data)
         return;
     }
     producer->is_powered_off = true;
+    producer->final_is_void = false;
     if (sbckpt_producer_save(producer->handle, &options, &error) < 0) {
         error_report("sbckpt: %s", error.message);
     }
@@ -192,7 +195,11 @@ static void machine_shuts_down(Notifier *notifier, void *data)
 
 static void machine_reset(void *opaque)
 {
-    ((SbckptProducer *)opaque)->is_powered_off = false;
+    SbckptProducer *producer = opaque;
+
+    producer->final_is_void |= producer->is_powered_off &&
+                               sbqemu_is_rewinding();
+    producer->is_powered_off = false;
 }
 
 SbckptProducer *sbqemu_producer_new(SbckptProperties *options, Error **errp)
@@ -261,6 +268,7 @@ static int producer_close(SbckptProducer *producer, bool saves)
     if (!handle) {
         return 0;
     }
+    sbqemu_rewind_await();
     ret = saves ? sbqemu_exit_save(handle, producer->is_powered_off, &error)
                 : 0;
     sbckpt_producer_stop(handle, handle_stopped, &is_stopped);
@@ -311,8 +319,15 @@ bool sbqemu_allows(const char *command, Error **errp)
         error_setg(errp, "%s would spoil the checkpoints of series '%s'; "
                    "delete the sbckpt object first", command,
                    current->options->series);
+        return false;
     }
-    return !current;
+    if (sbqemu_rewind_is_under_way()) {
+        error_setg(errp, "%s has to wait until the rewind is done", command);
+        return false;
+    }
+    /* An earlier rewind has left it running. */
+    sbqemu_log_stop();
+    return true;
 }
 
 static int producer_finish(SbckptProducer *producer)
@@ -332,8 +347,10 @@ static int producer_finish(SbckptProducer *producer)
 
 int sbqemu_finish(int status)
 {
-    int ret = current ? producer_finish(current) : sbqemu_exit_check_drives();
+    int ret;
 
+    sbqemu_rewind_finish();
+    ret = current ? producer_finish(current) : sbqemu_exit_check_drives();
     status = status ?: sbckpt_exit_status(ret);
     sbqemu_replay_finish();
     if (!sbqemu_drives_are_durable()) {

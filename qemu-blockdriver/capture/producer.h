@@ -21,6 +21,7 @@ typedef struct SbckptProducer {
     GBytes *description;    /* NULL for an image */
     bool guest_has_run;
     bool is_powered_off;
+    bool final_is_void;     /* it has been rewound since it last was */
     Notifier on_machine_done;
     Notifier on_shutdown;
     VMChangeStateEntry *on_run;
@@ -49,9 +50,6 @@ void sbqemu_producer_free(SbckptProducer *producer);
 /* Its callbacks take an SbckptProducer. */
 extern const sbckpt_host sbqemu_capture_host;
 
-/* Fails with the cause unless the machine can be captured whole. */
-bool sbqemu_capture_check(SbckptProducer *producer, Error **errp);
-
 /* series-disks.c */
 
 /* Fails with the remedy if a drive would displace another disk of @series. */
@@ -59,6 +57,9 @@ int sbqemu_series_check_disks(sbckpt_store *store, const char *series,
                               sbckpt_error *error);
 
 /* whole.c: whether RAM and the devices make up one whole machine now. */
+
+/* Fails with the cause unless a checkpoint in @store can hold all of it. */
+bool sbqemu_capture_check(sbckpt_store *store, Error **errp);
 
 /* 0 if so.  -EAGAIN if the rest is on its way, and -ENOEXEC otherwise. */
 int sbqemu_whole_check(sbckpt_error *error);

@@ -24,10 +24,11 @@
 #define STATE_BYTES_USUAL (120 * KiB)
 #define STATE_BYTES_MAX (1 * GiB)
 
-int sbqemu_state_save(sbckpt_parts *parts, sbckpt_error *error)
+GBytes *sbqemu_state_take(sbckpt_error *error)
 {
     QIOChannelBuffer *buffer = qio_channel_buffer_new(STATE_BYTES_USUAL);
     QEMUFile *file = qemu_file_new_output(QIO_CHANNEL(buffer));
+    GBytes *state = NULL;
     int ret;
 
     /* Whether a restored guest runs is up to whoever restores it. */
@@ -36,13 +37,25 @@ int sbqemu_state_save(sbckpt_parts *parts, sbckpt_error *error)
     ret = qemu_save_device_state(file) ?: qemu_fflush(file);
     vmstate_put_array = NULL;
     if (ret == 0) {
-        sbckpt_parts_add_bytes(parts, STATE_VOLUME, buffer->data,
-                               buffer->usage);
+        state = g_bytes_new_take(g_steal_pointer(&buffer->data), buffer->usage);
+    } else {
+        sbqemu_error_setf(error, -EIO, "a device could not save its state");
     }
     qemu_fclose(file);
     object_unref(buffer);
-    return ret ? sbqemu_error_setf(error, -EIO,
-                                   "a device could not save its state") : 0;
+    return state;
+}
+
+int sbqemu_state_save(sbckpt_parts *parts, sbckpt_error *error)
+{
+    g_autoptr(GBytes) state = sbqemu_state_take(error);
+
+    if (!state) {
+        return error->code;
+    }
+    sbckpt_parts_add_bytes(parts, STATE_VOLUME, g_bytes_get_data(state, NULL),
+                           g_bytes_get_size(state));
+    return 0;
 }
 
 #define VMSTATE_SKIPPED(section, version, bytes) \
@@ -89,12 +102,17 @@ static bool devices_load(QEMUFile *file, int64_t guest_time_ns)
     return loaded;
 }
 
-static bool stream_load(QIOChannelBuffer *buffer, int64_t guest_time_ns)
+bool sbqemu_state_load(GBytes *state, int64_t guest_time_ns)
 {
-    QEMUFile *file = qemu_file_new_input(QIO_CHANNEL(buffer));
-    bool loaded = qemu_get_be32(file) == QEMU_VM_FILE_MAGIC &&
-                  qemu_get_be32(file) == QEMU_VM_FILE_VERSION;
+    g_autoptr(QIOChannelBuffer) buffer = qio_channel_buffer_new(0);
+    QEMUFile *file;
+    bool loaded;
 
+    buffer->data = g_bytes_unref_to_data(g_bytes_ref(state), &buffer->usage);
+    buffer->capacity = buffer->usage;
+    file = qemu_file_new_input(QIO_CHANNEL(buffer));
+    loaded = qemu_get_be32(file) == QEMU_VM_FILE_MAGIC &&
+             qemu_get_be32(file) == QEMU_VM_FILE_VERSION;
     if (loaded) {
         cpu_synchronize_all_pre_loadvm();
         loaded = devices_load(file, guest_time_ns);
@@ -103,26 +121,22 @@ static bool stream_load(QIOChannelBuffer *buffer, int64_t guest_time_ns)
     return loaded;
 }
 
-int sbqemu_state_load(sbckpt_snapshot *checkpoint, sbckpt_error *error)
+GBytes *sbqemu_state_read(sbckpt_snapshot *checkpoint, sbckpt_error *error)
 {
-    const sbckpt_info *info = sbckpt_snapshot_get_info(checkpoint);
-    const char *id = info->id;
     const sbckpt_volume *volume;
-    g_autoptr(QIOChannelBuffer) buffer = NULL;
-    int ret;
+    g_autofree void *data = NULL;
+    size_t size;
 
     if (sbckpt_snapshot_find_volume(checkpoint, STATE_VOLUME, &volume, NULL) ||
         sbckpt_volume_size(volume) > STATE_BYTES_MAX) {
-        return sbqemu_error_setf(error, -EBADMSG,
-                                 "%s has no usable device state", id);
+        sbqemu_error_setf(error, -EBADMSG, "%s has no usable device state",
+                          sbckpt_snapshot_get_info(checkpoint)->id);
+        return NULL;
     }
-
-    buffer = qio_channel_buffer_new(sbckpt_volume_size(volume));
-    buffer->usage = buffer->capacity;
-    ret = sbckpt_volume_read(volume, 0, buffer->data, buffer->usage, error);
-    if (ret == 0 && !stream_load(buffer, info->guest_time_ns)) {
-        ret = sbqemu_error_setf(error, -ENOEXEC, "%s: this machine's devices "
-                                "cannot load the saved state", id);
+    size = sbckpt_volume_size(volume);
+    data = g_malloc(size);
+    if (sbckpt_volume_read(volume, 0, data, size, error) < 0) {
+        return NULL;
     }
-    return ret;
+    return g_bytes_new_take(g_steal_pointer(&data), size);
 }

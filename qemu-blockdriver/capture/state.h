@@ -9,6 +9,12 @@
 #include "sbckpt/stores.h"
 
 int sbqemu_state_save(sbckpt_parts *parts, sbckpt_error *error);
-int sbqemu_state_load(sbckpt_snapshot *checkpoint, sbckpt_error *error);
+
+/* The state as it is now, and a checkpoint's.  The latter is for any thread. */
+GBytes *sbqemu_state_take(sbckpt_error *error);
+GBytes *sbqemu_state_read(sbckpt_snapshot *checkpoint, sbckpt_error *error);
+
+/* If it fails, the devices are left partly loaded. */
+bool sbqemu_state_load(GBytes *state, int64_t guest_time_ns);
 
 #endif

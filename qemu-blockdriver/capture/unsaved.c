@@ -22,11 +22,12 @@ static struct {
 } checkpoint;
 
 static uint64_t snapshot_writes;    /* in the newest of either kind */
+static uint64_t rewinds;            /* each counts as a write */
 static bool has_failed;
 
 static uint64_t writes_count(void)
 {
-    uint64_t writes = 0;
+    uint64_t writes = rewinds;
 
     SBCKPT_FOR_EACH_NODE(bs) {
         if (sbqemu_node_state(bs)) {
@@ -41,6 +42,11 @@ void sbqemu_unsaved_note_restore(void)
     checkpoint.guest_time_ns = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
     checkpoint.writes = snapshot_writes = writes_count();
     checkpoint.is_past_reset = !runstate_check(RUN_STATE_PRELAUNCH);
+}
+
+void sbqemu_unsaved_note_rewind(void)
+{
+    rewinds++;
 }
 
 void sbqemu_unsaved_note_capture(GBytes *description)

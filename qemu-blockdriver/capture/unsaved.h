@@ -9,6 +9,9 @@
 
 void sbqemu_unsaved_note_restore(void);
 
+/* The series' newest snapshot is no longer what the guest has. */
+void sbqemu_unsaved_note_rewind(void);
+
 /*
  * In the pause of a snapshot that is captured.  It takes over the @description
  * of the machine that a checkpoint holds; an image has NULL.

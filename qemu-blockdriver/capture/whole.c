@@ -10,12 +10,30 @@
 #include "migration/misc.h"
 #include "migration/options.h"
 #include "qapi/error.h"
+#include "sbckpt/block/drives.h"
 #include "sbckpt/capture/producer.h"
 #include "sbckpt/hooks.h"
+#include "sbckpt/machine/machine.h"
+#include "sbckpt/replay/replay.h"
+#include "system/kvm.h"
 #include "system/reset.h"
 #include "system/runstate.h"
 
 static bool load_has_failed;
+
+bool sbqemu_capture_check(sbckpt_store *store, Error **errp)
+{
+    if (sbqemu_replay_is_on()) {
+        error_setg(errp, "a replay cannot take checkpoints");
+        return false;
+    }
+    if (kvm_hwpoisoned_mem()) {
+        error_setg(errp, "some of the guest's memory has failed in hardware");
+        return false;
+    }
+    return sbqemu_machine_accept(errp) && sbqemu_drives_check(store, errp) &&
+           !migration_is_blocked(errp);
+}
 
 static void machine_reset(void *opaque)
 {
@@ -27,7 +45,7 @@ void sbqemu_note_load(bool succeeded)
     static bool is_registered;
 
     if (!is_registered) {
-        qemu_register_reset(machine_reset, NULL);
+        qemu_register_reset_nosnapshotload(machine_reset, NULL);
         is_registered = true;
     }
     load_has_failed = !succeeded;

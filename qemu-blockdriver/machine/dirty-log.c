@@ -24,7 +24,7 @@
 static bool is_started, is_borrowed;
 static bool tlbs_are_stale;
 
-/* A reset refills ROMs and devices' memory through plain pointers. */
+/* A reset refills ROMs through plain pointers, unless it is a rewind's. */
 static void machine_reset(void *opaque)
 {
     g_autoptr(GPtrArray) blocks = sbqemu_ram_blocks();
@@ -43,7 +43,8 @@ static void machine_reset(void *opaque)
 bool sbqemu_log_start(Error **errp)
 {
     if (is_borrowed) {
-        error_setg(errp, "a guest that repeats an interval takes no snapshots");
+        error_setg(errp, "a guest that repeats an interval takes no snapshots, "
+                   "and loads none");
         return false;
     }
     if (is_started) {
@@ -56,7 +57,7 @@ bool sbqemu_log_start(Error **errp)
     if (!memory_global_dirty_log_start(GLOBAL_DIRTY_MIGRATION, errp)) {
         return false;
     }
-    qemu_register_reset(machine_reset, NULL);
+    qemu_register_reset_nosnapshotload(machine_reset, NULL);
     is_started = true;
     return true;
 }
@@ -64,6 +65,7 @@ bool sbqemu_log_start(Error **errp)
 bool sbqemu_log_borrow(Error **errp)
 {
     is_borrowed = is_borrowed || sbqemu_log_start(errp);
+    sbckpt_pager_forget_writes(sbqemu_ram_pager_peek());
     return is_borrowed;
 }
 
@@ -72,6 +74,7 @@ void sbqemu_log_stop(void)
     if (is_started && !is_borrowed) {
         qemu_unregister_reset(machine_reset, NULL);
         memory_global_dirty_log_stop(GLOBAL_DIRTY_MIGRATION);
+        sbckpt_pager_forget_writes(sbqemu_ram_pager_peek());
         is_started = false;
     }
 }

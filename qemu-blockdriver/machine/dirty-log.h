@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * QEMU's dirty log, for the producer.  A reading is a sync, any number of reads
- * and a done, as sbckpt_host describes.  With @paused they are called in the
- * main thread, in the pause; otherwise on any thread, without the BQL.
+ * QEMU's dirty log, for the producer and for rewinds.  A reading is a sync, any
+ * number of reads and a done, as sbckpt_host describes.  With @paused they are
+ * called in the main thread, in the pause; otherwise on any thread, without the
+ * BQL.
  */
 #ifndef SBCKPT_MACHINE_DIRTY_LOG_H
 #define SBCKPT_MACHINE_DIRTY_LOG_H

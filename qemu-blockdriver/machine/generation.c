@@ -22,6 +22,7 @@ typedef struct QEMU_PACKED StoredId {
 
 static bool is_fixed;
 static bool was_fixed;  /* on the machine that is being restored */
+static bool was_kept;
 static VMChangeStateEntry *on_first_run;
 
 static bool fixes_id(const char *guid)
@@ -46,13 +47,17 @@ void sbqemu_generation_watch_options(void)
     device_listener_register(&listener);
 }
 
-bool sbqemu_generation_is_fixed(void)
+static bool id_is_fixed(Object *device)
 {
-    Object *device = find_vmgenid_dev();
     const GlobalProperty *global =
         device ? qdev_find_global_prop(device, VMGENID_GUID) : NULL;
 
     return is_fixed || (global && fixes_id(global->value));
+}
+
+bool sbqemu_generation_is_fixed(void)
+{
+    return id_is_fixed(find_vmgenid_dev());
 }
 
 /* NULL if the machine has one already, or has no way to tell a guest of it. */
@@ -98,40 +103,48 @@ void sbqemu_generation_expect(const char *section)
     }
 }
 
+/* Looking for it is slow, and it stays once the guest is there. */
+static VmGenIdState *device_get(void)
+{
+    static bool has_looked;
+    static VmGenIdState *device;
+
+    if (!has_looked) {
+        device = VMGENID(find_vmgenid_dev());
+        has_looked = true;
+    }
+    return device;
+}
+
 static void guest_tell(void)
 {
     if (on_first_run) {
         g_clear_pointer(&on_first_run, qemu_del_vm_change_state_handler);
-        vmgenid_update_guest(VMGENID(find_vmgenid_dev()));
+        vmgenid_update_guest(device_get());
     }
 }
 
-/* Neither the device nor its id changes once the guest is there. */
 void sbqemu_generation_save(sbckpt_parts *parts)
 {
-    static bool has_looked;
-    static StoredId stored;
-    VmGenIdState *device = has_looked ? NULL : VMGENID(find_vmgenid_dev());
-
     /* A job that repeats the run from this checkpoint must be told as well. */
     guest_tell();
-    has_looked = true;
-    if (device) {
-        stored = (StoredId) { VOLUME_FORMAT, device->guid };
-    }
-    if (stored.format) {
-        sbckpt_parts_add_constant(parts, VOLUME, &stored, sizeof(stored));
+    if (device_get()) {
+        StoredId stored = { VOLUME_FORMAT, device_get()->guid };
+
+        sbckpt_parts_add_bytes(parts, VOLUME, &stored, sizeof(stored));
     }
 }
 
 /* Without the volume, the id is only in RAM, and lasts until a reboot. */
-static int id_adopt(VmGenIdState *device, sbckpt_snapshot *checkpoint,
-                    sbckpt_error *error)
+int sbqemu_generation_choose(sbckpt_snapshot *checkpoint, bool keep,
+                             SbckptGeneration *generation, sbckpt_error *error)
 {
     const sbckpt_volume *volume;
     StoredId stored;
 
-    if (sbckpt_snapshot_find_volume(checkpoint, VOLUME, &volume, NULL) < 0) {
+    *generation = (SbckptGeneration) { .is_kept = keep };
+    if (!(keep || was_fixed) ||
+        sbckpt_snapshot_find_volume(checkpoint, VOLUME, &volume, NULL) < 0) {
         return 0;
     }
     if (sbckpt_volume_read(volume, 0, &stored, sizeof(stored), error) < 0) {
@@ -143,9 +156,8 @@ static int id_adopt(VmGenIdState *device, sbckpt_snapshot *checkpoint,
                                  sbckpt_snapshot_get_info(checkpoint)->id,
                                  stored.format, VOLUME_FORMAT);
     }
-    device->guid = stored.id;
-    g_free(fw_cfg_modify_file(fw_cfg_find(), VMGENID_GUID_FW_CFG_FILE,
-                              firmware_file(device), VMGENID_FW_CFG_SIZE));
+    generation->is_adopted = true;
+    generation->id = stored.id;
     return 0;
 }
 
@@ -166,22 +178,34 @@ static void guest_runs(void *opaque, bool running, RunState state)
     }
 }
 
-int sbqemu_generation_restore(sbckpt_snapshot *checkpoint, bool keep,
-                              sbckpt_error *error)
+static void id_set(VmGenIdState *device, QemuUUID id)
 {
-    VmGenIdState *device = VMGENID(find_vmgenid_dev());
+    device->guid = id;
+    g_free(fw_cfg_modify_file(fw_cfg_find(), VMGENID_GUID_FW_CFG_FILE,
+                              firmware_file(device), VMGENID_FW_CFG_SIZE));
+}
 
+void sbqemu_generation_load(const SbckptGeneration *generation)
+{
+    VmGenIdState *device = device_get();
+    QemuUUID fresh;
+
+    was_kept = generation->is_kept;
     if (!device) {
-        return 0;
+        return;
     }
-    if (keep || (was_fixed && !sbqemu_generation_is_fixed())) {
+    g_clear_pointer(&on_first_run, qemu_del_vm_change_state_handler);
+    if (was_kept || (was_fixed && !id_is_fixed(OBJECT(device)))) {
         is_fixed = was_fixed;
-        if (id_adopt(device, checkpoint, error) < 0) {
-            return error->code;
+        if (generation->is_adopted) {
+            id_set(device, generation->id);
         }
+    } else if (!id_is_fixed(OBJECT(device))) {
+        qemu_uuid_generate(&fresh);
+        id_set(device, fresh);
     }
-    if (keep) {
-        return 0;
+    if (was_kept) {
+        return;
     }
     /* No replay log would have it later. */
     if (replay_mode == REPLAY_MODE_RECORD) {
@@ -189,5 +213,9 @@ int sbqemu_generation_restore(sbckpt_snapshot *checkpoint, bool keep,
     } else {
         on_first_run = qemu_add_vm_change_state_handler(guest_runs, NULL);
     }
-    return 0;
+}
+
+bool sbqemu_generation_was_kept(void)
+{
+    return was_kept;
 }

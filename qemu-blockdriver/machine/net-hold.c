@@ -112,19 +112,30 @@ static void guest_woke(Notifier *notifier, void *reason)
     frames_flush();
 }
 
-static int frames_prepare(sbckpt_error *error)
+static void frames_replace(sbckpt_frames *list)
 {
     static Notifier on_wakeup = { .notify = guest_woke };
+
+    if (!frames) {
+        /* After the cards', since a back end may answer at once. */
+        qemu_add_vm_change_state_handler_prio(run_state_changed, NULL, INT_MAX);
+        qemu_register_wakeup_notifier(&on_wakeup);
+    }
+    sbckpt_frames_free(frames);
+    frames = list;
+}
+
+static int frames_prepare(sbckpt_error *error)
+{
+    sbckpt_frames *list;
 
     if (frames) {
         return 0;
     }
-    if (sbckpt_frames_new(&frames, error) < 0) {
+    if (sbckpt_frames_new(&list, error) < 0) {
         return error->code;
     }
-    /* After the cards', since a back end may answer at once. */
-    qemu_add_vm_change_state_handler_prio(run_state_changed, NULL, INT_MAX);
-    qemu_register_wakeup_notifier(&on_wakeup);
+    frames_replace(list);
     return 0;
 }
 
@@ -163,8 +174,25 @@ void sbqemu_net_save(sbckpt_parts *parts)
     }
 }
 
-int sbqemu_net_load(sbckpt_snapshot *checkpoint, sbckpt_error *error)
+bool sbqemu_net_is_held(void)
 {
-    return frames_prepare(error) ?:
-           sbckpt_frames_load(frames, checkpoint, error);
+    return is_holding;
+}
+
+int sbqemu_net_read(sbckpt_snapshot *checkpoint, sbckpt_frames **list,
+                    sbckpt_error *error)
+{
+    if (sbckpt_frames_new(list, error) < 0) {
+        return error->code;
+    }
+    if (sbckpt_frames_load(*list, checkpoint, error) < 0) {
+        g_clear_pointer(list, sbckpt_frames_free);
+        return error->code;
+    }
+    return 0;
+}
+
+void sbqemu_net_load(sbckpt_frames *list)
+{
+    frames_replace(list);
 }

@@ -14,6 +14,11 @@ int sbqemu_net_hold(sbckpt_error *error);
 void sbqemu_net_release(void);
 
 void sbqemu_net_save(sbckpt_parts *parts);
-int sbqemu_net_load(sbckpt_snapshot *checkpoint, sbckpt_error *error);
+bool sbqemu_net_is_held(void);
+
+/* Reads a checkpoint's frames, on any thread.  Loading them takes the list. */
+int sbqemu_net_read(sbckpt_snapshot *checkpoint, sbckpt_frames **list,
+                    sbckpt_error *error);
+void sbqemu_net_load(sbckpt_frames *list);
 
 #endif

@@ -4,18 +4,24 @@
  * is made when first needed and lasts as long as the process.
  */
 #include "qemu/osdep.h"
+#include "exec/exec-all.h"
 #include "exec/memory.h"
 #include "exec/ram_addr.h"
+#include "hw/boards.h"
+#include "qapi/error.h"
+#include "qemu/madvise.h"
 #include "qemu/thread.h"
 #include "qemu/timer.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/ram.h"
+#include "system/hostmem.h"
 #include "system/system.h"
 #include "system/tcg.h"
 
 #define WATCH_US 10000
 
 static void *pager;     /* an sbckpt_pager; QEMU's atomics need a whole type */
+static sbckpt_store *origin_store;
 static bool kernel_uses_ram;
 
 /* Whoever needs the page may hold any lock, even stdio's. */
@@ -143,6 +149,45 @@ static bool block_is_pageable(RAMBlock *block)
            !ram_block_discard_is_disabled();
 }
 
+static HostMemoryBackend *block_backend(RAMBlock *block)
+{
+    return (HostMemoryBackend *)object_dynamic_cast(block->mr->owner,
+                                                    TYPE_MEMORY_BACKEND);
+}
+
+/* Whoever forbids merging wants pages that no other guest has. */
+static bool block_is_shareable(RAMBlock *block)
+{
+    HostMemoryBackend *backend = block_backend(block);
+
+    return backend && backend->merge &&
+           backend->policy == HOST_MEM_POLICY_DEFAULT;
+}
+
+void sbqemu_ram_advise(RAMBlock *block)
+{
+    HostMemoryBackend *backend = block_backend(block);
+
+    qemu_madvise(block->host, block->max_length, QEMU_MADV_DONTFORK);
+    if (backend ? !backend->dump : !machine_dump_guest_core(current_machine)) {
+        qemu_madvise(block->host, block->max_length, QEMU_MADV_DONTDUMP);
+    }
+    if (backend && backend->merge) {
+        qemu_madvise(block->host, block->max_length, QEMU_MADV_MERGEABLE);
+    }
+}
+
+void sbqemu_ram_invalidate(RAMBlock *block, uint64_t offset, uint64_t length)
+{
+    ram_addr_t start = block->offset + offset;
+
+    if (tcg_enabled() &&
+        !cpu_physical_memory_all_dirty(start, length, DIRTY_MEMORY_CODE)) {
+        tb_invalidate_phys_range(start, start + length - 1);
+    }
+    cpu_physical_memory_set_dirty_range(start, length, 1 << DIRTY_MEMORY_VGA);
+}
+
 sbckpt_ram_block sbqemu_ram_describe(RAMBlock *block)
 {
     return SBCKPT_INIT(sbckpt_ram_block,
@@ -152,24 +197,24 @@ sbckpt_ram_block sbqemu_ram_describe(RAMBlock *block)
                        .anonymous = block_is_pageable(block),
                        .has_file = block->fd >= 0,
                        .fd = block->fd,
-                       .file_offset_bytes = block->fd_offset);
+                       .file_offset_bytes = block->fd_offset,
+                       .shareable = block_is_shareable(block));
 }
 
 /* Any other difference is for the pager to name. */
-static int block_resize(RAMBlock *block, sbckpt_snapshot *checkpoint,
-                        sbckpt_error *error)
+uint64_t sbqemu_ram_size_in(RAMBlock *block, sbckpt_snapshot *checkpoint)
 {
     g_autofree char *name = g_strconcat("ram/", block->idstr, NULL);
     const sbckpt_volume *volume;
-    Error *err = NULL;
+    uint64_t size;
 
-    if ((block->flags & RAM_RESIZEABLE) &&
-        sbckpt_snapshot_find_volume(checkpoint, name, &volume, NULL) == 0 &&
-        sbckpt_volume_size(volume) != block->used_length &&
-        qemu_ram_resize(block, sbckpt_volume_size(volume), &err) < 0) {
-        return sbqemu_error_take(error, -EINVAL, err);
+    if (!(block->flags & RAM_RESIZEABLE) ||
+        sbckpt_snapshot_find_volume(checkpoint, name, &volume, NULL) < 0) {
+        return block->used_length;
     }
-    return 0;
+    size = sbckpt_volume_size(volume);
+    return size && size <= block->max_length && size % SBCKPT_PAGE_BYTES == 0 ?
+           size : block->used_length;
 }
 
 int sbqemu_ram_restore(sbckpt_snapshot *checkpoint, sbckpt_load load,
@@ -183,13 +228,35 @@ int sbqemu_ram_restore(sbckpt_snapshot *checkpoint, sbckpt_load load,
         return error->code;
     }
     for (unsigned i = 0; i < blocks->len; i++) {
-        if (block_resize(blocks->pdata[i], checkpoint, error) < 0) {
-            return error->code;
+        RAMBlock *block = blocks->pdata[i];
+        uint64_t size = sbqemu_ram_size_in(block, checkpoint);
+
+        if (size != block->used_length) {
+            qemu_ram_resize(block, size, &error_abort);
         }
-        described[i] = sbqemu_ram_describe(blocks->pdata[i]);
+        described[i] = sbqemu_ram_describe(block);
     }
-    return sbckpt_pager_restore(pager, checkpoint, described, blocks->len, load,
-                                error);
+    if (sbckpt_pager_restore(pager, checkpoint, described, blocks->len, load,
+                             error) < 0) {
+        return error->code;
+    }
+    origin_store = sbckpt_snapshot_get_store(checkpoint);
+    for (unsigned i = 0; i < blocks->len; i++) {
+        if (described[i].shareable) {
+            sbqemu_ram_advise(blocks->pdata[i]);
+        }
+    }
+    return 0;
+}
+
+sbckpt_store *sbqemu_ram_store(void)
+{
+    return origin_store;
+}
+
+bool sbqemu_ram_is_used_by_kernel(void)
+{
+    return kernel_uses_ram;
 }
 
 void sbqemu_ram_will_discard(RAMBlock *block, uint64_t offset, size_t length)

@@ -24,6 +24,21 @@ GPtrArray *sbqemu_ram_blocks_hold(void);
 int sbqemu_ram_restore(sbckpt_snapshot *checkpoint, sbckpt_load load,
                        sbckpt_error *error);
 
+/* The size that @block has in @checkpoint, if it can take that; else its own. */
+uint64_t sbqemu_ram_size_in(RAMBlock *block, sbckpt_snapshot *checkpoint);
+
+/* Gives a block that was mapped anew the advice that QEMU had given it. */
+void sbqemu_ram_advise(RAMBlock *block);
+
+/* Drops what QEMU has derived from pages that a rewind has changed. */
+void sbqemu_ram_invalidate(RAMBlock *block, uint64_t offset, uint64_t length);
+
+/* Whether the kernel may touch any of the guest's RAM at any time. */
+bool sbqemu_ram_is_used_by_kernel(void);
+
+/* The store of the checkpoint that the guest was restored from, or NULL. */
+sbckpt_store *sbqemu_ram_store(void);
+
 /* All zeros if there is no pager. */
 sbckpt_pager_status sbqemu_ram_status(void);
 

@@ -14,6 +14,7 @@
 #include "qemu/option.h"
 #include "sbckpt/accessors.h"
 #include "sbckpt/machine/tables.h"
+#include "system/runstate.h"
 
 #define FW_CFG_PREFIX "file/fw_cfg/"
 #define SMBIOS_PREFIX "etc/smbios/"
@@ -198,7 +199,8 @@ static bool tables_check(GPtrArray *stored, Error **errp)
         const Table *theirs = stored->pdata[i];
 
         if (!table_find(our_tables(), theirs->volume) &&
-            (!fw_cfg || !table_fits(theirs, &free_slots))) {
+            (!fw_cfg || !runstate_check(RUN_STATE_INMIGRATE) ||
+             !table_fits(theirs, &free_slots))) {
             error_setg(errp, "the checkpoint's %s does not fit here",
                        theirs->volume);
             return false;

@@ -50,6 +50,8 @@ void sbqemu_vcpu_forget_translations(void)
 
 void sbqemu_vcpu_will_load(int64_t guest_time_ns)
 {
+    /* Or the time stamp counter could not go back. */
+    timers_state.cpu_ticks_prev = 0;
     if (!icount_enabled()) {
         return;
     }

@@ -29,9 +29,9 @@
 #include "sbckpt/machine/machine.h"
 #include "sbckpt/machine/net-hold.h"
 #include "sbckpt/machine/ram.h"
+#include "sbckpt/machine/user-files.h"
 #include "sbckpt/replay/replay.h"
 #include "sbckpt/restore/join.h"
-#include "sbckpt/restore/user-files.h"
 #include "sbckpt/supervisor.h"
 #include "system/block-backend.h"
 #include "system/replay.h"
@@ -48,7 +48,7 @@ static bool is_restored;
 
 bool sbqemu_guest_is_restored(void)
 {
-    return is_restored;
+    return is_restored || sbqemu_is_rewinding();
 }
 
 bool sbqemu_parse_uri(const char *uri, SbckptMigrationArgs *args, Error **errp)
@@ -181,17 +181,23 @@ static void warn_of_private_series(void)
 
 static int devices_restore(sbckpt_snapshot *checkpoint, sbckpt_error *error)
 {
-    int ret;
+    g_autoptr(GBytes) state = sbqemu_state_read(checkpoint, error);
+    const sbckpt_info *info = sbckpt_snapshot_get_info(checkpoint);
 
-    if (!sbqemu_replay_is_on()) {
-        return sbqemu_state_load(checkpoint, error);
+    if (!state) {
+        return error->code;
     }
-    sbqemu_replay_prepare(checkpoint);
-    ret = sbqemu_state_load(checkpoint, error);
-    if (ret == 0) {
+    if (sbqemu_replay_is_on()) {
+        sbqemu_replay_prepare(checkpoint);
+    }
+    if (!sbqemu_state_load(state, info->guest_time_ns)) {
+        return sbqemu_error_setf(error, -ENOEXEC, "%s: this machine's devices "
+                                 "cannot load the saved state", info->id);
+    }
+    if (sbqemu_replay_is_on()) {
         sbqemu_replay_begin();
     }
-    return ret;
+    return 0;
 }
 
 static int ram_load(sbckpt_snapshot *checkpoint, SbckptMigrationArgs *args,
@@ -231,21 +237,26 @@ static int restore_load(sbckpt_snapshot *checkpoint, SbckptMigrationArgs *args,
     SbckptProducer *producer = sbqemu_producer_current();
     bool keeps_generation = args->keep_vmgenid ||
                             replay_mode == REPLAY_MODE_PLAY;
+    SbckptGeneration generation;
+    sbckpt_frames *frames;
     Error *err = NULL;
 
     is_restored = true;
     if (sbqemu_drives_move(checkpoint, error) ||
         sbqemu_user_files_detach(error) ||
         ram_load(checkpoint, args, error) ||
-        sbqemu_net_load(checkpoint, error) ||
         devices_restore(checkpoint, error) ||
-        sbqemu_generation_restore(checkpoint, keeps_generation, error)) {
+        sbqemu_generation_choose(checkpoint, keeps_generation, &generation,
+                                 error) ||
+        sbqemu_net_read(checkpoint, &frames, error)) {
         /* What does not fit here is a machine that differs, not a misuse. */
         if (error->code == -EINVAL || error->code == -ENOENT) {
             error->code = -ENOEXEC;
         }
         return error->code;
     }
+    sbqemu_net_load(frames);
+    sbqemu_generation_load(&generation);
     clocks_adjust(checkpoint, args);
     bdrv_activate_all(&err);
     if (err) {

@@ -206,8 +206,9 @@ static void report_counts(sbckpt_producer *producer, const sb_memory_counts *cou
 static void end_commit(attempt *self, const sb_memory_counts *counts, int result)
 {
     const sbckpt_snapshot *origin = sb_pager_origin(self->producer->options.pager);
-    bool follows_origin = origin && sb_commit_base_serial(self->commit) == 0 &&
-                          sb_writer_stable_serial(self->producer->writer) == 0;
+    uint64_t rewound_serial = self->producer->rewound_serial;
+    bool follows_origin = origin && sb_commit_base_serial(self->commit) <= rewound_serial &&
+                          sb_writer_stable_serial(self->producer->writer) <= rewound_serial;
     sb_commit_ending ending = {
         .info = SBCKPT_INIT(
             sbckpt_commit_info, .kind = self->has_ram ? SBCKPT_CHECKPOINT : SBCKPT_IMAGE,

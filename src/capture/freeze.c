@@ -97,7 +97,7 @@ static int freeze_block(sb_block *block, bool may_protect, sbckpt_error *error)
 
 int sb_memory_freeze(sb_memory *memory, sbckpt_error *error)
 {
-    sb_memory_read_log(memory, true);
+    sb_memory_read_log(memory, &memory->log, true);
     uint64_t copy_ns = 0;
     for (size_t index = 0; index < memory->block_count; index++) {
         sb_block *block = memory->blocks[index];

@@ -10,16 +10,14 @@
 #define COPY_NS_GUESS 700
 #define SLICE_PAGES (UINT64_C(1) << 18) /* of the log at one call: 1 GiB, some microseconds */
 
-int sb_memory_new(const sbckpt_host *host, void *opaque, sbckpt_pager *pager,
-                  uint64_t staging_bytes, const atomic_bool *stopping, sb_memory **result,
-                  sbckpt_error *error)
+int sb_memory_new(sb_dirty_log log, sbckpt_pager *pager, uint64_t staging_bytes,
+                  const atomic_bool *stopping, sb_memory **result, sbckpt_error *error)
 {
     sb_memory *memory = malloc(sizeof(*memory));
     if (!memory)
         return sb_fail_memory(error);
     *memory = (sb_memory){
-        .host = host,
-        .opaque = opaque,
+        .log = log,
         .pager = pager,
         .stopping = stopping,
         .buffer = aligned_alloc(SB_PAGE, SB_MEMORY_BUFFER_PAGES * SB_PAGE),
@@ -130,13 +128,16 @@ static int list_blocks(sb_memory *memory, const sbckpt_parts *inventory, sbckpt_
  */
 static void reclaim_given(sb_block *block, uint64_t base_serial, uint64_t stable_serial)
 {
-    for (uint64_t index = 0; index < block->region->chunks; index++) {
+    const sb_region *region = block->region;
+    bool is_tracked = region->is_tracked && !block->origin_is_damaged;
+    for (uint64_t index = 0; index < region->chunks; index++) {
         sb_chunk *chunk = &block->chunks[index];
         if (block->is_new)
-            block->pending[index] = sb_pageset_range(index, 0, block->region->pages);
+            block->pending[index] =
+                is_tracked ? region->diverged[index] : sb_pageset_range(index, 0, region->pages);
         else if (chunk->given_serial > base_serial)
             block->pending[index] = sb_pageset_or(block->pending[index], chunk->given);
-        if (block->is_new || (chunk->given_serial && chunk->given_serial <= stable_serial)) {
+        if (chunk->given_serial && (block->is_new || chunk->given_serial <= stable_serial)) {
             chunk->given = (sb_pageset){0};
             chunk->given_serial = 0;
         }
@@ -190,6 +191,32 @@ int sb_memory_begin(sb_memory *memory, const sbckpt_parts *inventory, sbckpt_com
     return 0;
 }
 
+int sb_memory_attach(sb_memory *memory, const sbckpt_parts *inventory, uint64_t stable_serial,
+                     sbckpt_error *error)
+{
+    SB_TRY(list_blocks(memory, inventory, error));
+    for (size_t i = 0; i < memory->block_count; i++) {
+        sb_block *block = memory->blocks[i];
+        block->is_new = block->whole_serial == 0 || block->whole_serial > stable_serial;
+        if (block->is_new)
+            block->whole_serial = 0;
+        reclaim_given(block, stable_serial, stable_serial);
+    }
+    return 0;
+}
+
+void sb_memory_restart(sb_memory *memory)
+{
+    for (size_t i = 0; i < memory->block_count; i++) {
+        sb_block *block = memory->blocks[i];
+        sb_region *region = block->region;
+        memcpy(region->diverged, block->pending, region->chunks * sizeof(*region->diverged));
+        region->is_tracked = region->origin != NULL;
+        block->whole_serial = 0;
+        block->origin_is_damaged = false;
+    }
+}
+
 static void note_discarded(void *opaque, uint64_t chunk, const sb_pageset *pages)
 {
     sb_block *block = opaque;
@@ -197,30 +224,36 @@ static void note_discarded(void *opaque, uint64_t chunk, const sb_pageset *pages
     block->chunks[chunk].mapped = sb_pageset_minus(block->chunks[chunk].mapped, *pages);
 }
 
-static void read_block_log(sb_memory *memory, size_t index, bool paused)
+static void note_dirty(sb_block *block, uint64_t chunk)
 {
-    sb_block *block = memory->blocks[index];
+    sb_region *region = block->region;
+    block->dirty[block->dirty_count++] = (uint32_t)chunk;
+    if (region->is_tracked)
+        region->diverged[chunk] = sb_pageset_or(region->diverged[chunk], block->pending[chunk]);
+}
+
+static void read_block_log(sb_block *block, size_t index, const sb_dirty_log *log, bool paused)
+{
     uint64_t pages = block->region->pages;
     sb_region_take_discards(block->region, note_discarded, block);
     block->dirty_count = 0;
     for (uint64_t first = 0; first < pages; first += SLICE_PAGES) {
         uint64_t count = sb_min(SLICE_PAGES, pages - first), chunk = first / SB_CHUNK_PAGES;
-        memory->host->log_read(memory->opaque, index, first, count,
-                               (uint64_t *)&block->pending[chunk], paused);
+        log->read(log->opaque, index, first, count, (uint64_t *)&block->pending[chunk], paused);
         for (; chunk < sb_chunks_in(first + count); chunk++)
             if (!sb_pageset_is_empty(&block->pending[chunk]))
-                block->dirty[block->dirty_count++] = (uint32_t)chunk;
+                note_dirty(block, chunk);
     }
 }
 
-void sb_memory_read_log(sb_memory *memory, bool paused)
+void sb_memory_read_log(sb_memory *memory, const sb_dirty_log *log, bool paused)
 {
-    if (memory->host->log_sync)
-        memory->host->log_sync(memory->opaque, paused);
+    if (log->sync)
+        log->sync(log->opaque, paused);
     for (size_t i = 0; i < memory->block_count; i++)
-        read_block_log(memory, i, paused);
-    if (memory->host->log_done)
-        memory->host->log_done(memory->opaque, paused);
+        read_block_log(memory->blocks[i], i, log, paused);
+    if (log->done)
+        log->done(log->opaque, paused);
 }
 
 int sb_block_stage(sb_block *block, uint64_t index, uint32_t reserve, sbckpt_error *error)
@@ -272,6 +305,7 @@ sb_pageset sb_block_drop_absent(sb_block *block, uint64_t chunk)
 
 void sb_block_map(sb_block *block, uint64_t chunk, const sb_pageset *pages)
 {
+    sb_region_privatize(block->region, chunk, pages);
     SB_EACH_PAGE (page, pages)
         (void)*(const volatile uint8_t *)sb_region_page(block->region, chunk, page);
     block->chunks[chunk].mapped = sb_pageset_or(block->chunks[chunk].mapped, *pages);
@@ -280,12 +314,25 @@ void sb_block_map(sb_block *block, uint64_t chunk, const sb_pageset *pages)
 sb_pageset sb_block_find_untouched(sb_block *block, uint64_t chunk, const sb_pageset *pages)
 {
     sb_pageset untouched, *mapped = &block->chunks[chunk].mapped;
-    if (sb_backing_find_untouched(&block->backing, block->memory->pagemap_fd, chunk, pages,
+    sb_pageset own = sb_pageset_minus(*pages, sb_region_borrowed(block->region, chunk, pages));
+    if (sb_backing_find_untouched(&block->backing, block->memory->pagemap_fd, chunk, &own,
                                   &untouched))
-        *mapped = sb_pageset_or(*mapped, sb_pageset_minus(*pages, untouched));
+        *mapped = sb_pageset_or(*mapped, sb_pageset_minus(own, untouched));
     else
-        sb_block_map(block, chunk, pages);
+        sb_block_map(block, chunk, &own);
     return untouched;
+}
+
+sb_pageset sb_block_find_holes(const sb_block *block, uint64_t chunk, const sb_pageset *pages)
+{
+    const sb_region *region = block->region;
+    if (!region->origin)
+        return *pages;
+    sb_pageset holes = {0};
+    SB_EACH_PAGE (page, pages)
+        if (region->hashes[chunk * SB_CHUNK_PAGES + page] == region->zero_hash)
+            sb_pageset_add(&holes, page);
+    return holes;
 }
 
 int sb_block_zero(sb_block *block, uint64_t chunk, const sb_pageset *pages, sbckpt_error *error)

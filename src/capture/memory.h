@@ -22,6 +22,15 @@
 
 typedef struct sb_memory sb_memory;
 
+/* The host's dirty log, as sbckpt_host describes it. */
+typedef struct sb_dirty_log {
+    void (*sync)(void *opaque, bool paused);
+    void (*read)(void *opaque, size_t block, uint64_t first_page, uint64_t count, uint64_t *bits,
+                 bool paused);
+    void (*done)(void *opaque, bool paused);
+    void *opaque;
+} sb_dirty_log;
+
 typedef struct sb_chunk {
     sb_pageset taken;
     sb_pageset staged; /* of the taken: not yet in the commit */
@@ -55,8 +64,7 @@ typedef struct sb_memory_counts {
 } sb_memory_counts;
 
 struct sb_memory {
-    const sbckpt_host *host;
-    void *opaque;
+    sb_dirty_log log;
     sbckpt_pager *pager;
     const atomic_bool *stopping;
     sb_staging *staging;
@@ -75,10 +83,9 @@ struct sb_memory {
 
 #define SB_MEMORY_BUFFER_PAGES 64
 
-/* `host` and `stopping` are lent. When that is set, precopy gives up with -ECANCELED. */
-int sb_memory_new(const sbckpt_host *host, void *opaque, sbckpt_pager *pager,
-                  uint64_t staging_bytes, const atomic_bool *stopping, sb_memory **memory,
-                  sbckpt_error *error);
+/* `stopping` is lent. When it is set, precopy gives up with -ECANCELED. */
+int sb_memory_new(sb_dirty_log log, sbckpt_pager *pager, uint64_t staging_bytes,
+                  const atomic_bool *stopping, sb_memory **memory, sbckpt_error *error);
 void sb_memory_free(sb_memory *memory);
 
 /* Adds the RAM blocks in `inventory` to the commit. With NULL, it will have no RAM. */
@@ -89,10 +96,19 @@ int sb_memory_freeze(sb_memory *memory, sbckpt_error *error);
 int sb_memory_write(sb_memory *memory, sbckpt_error *error);
 sb_memory_counts sb_memory_end(sb_memory *memory);
 
-/* Between the files of this module. */
+/*
+ * For a rewind, between checkpoints, once all commits have settled. Attaching leaves pending what
+ * may differ from the stable commit or, in a block that is new, from its origin. After a restart,
+ * what is still pending is all that differs from the origin, and the next commit starts there.
+ */
+int sb_memory_attach(sb_memory *memory, const sbckpt_parts *inventory, uint64_t stable_serial,
+                     sbckpt_error *error);
+void sb_memory_restart(sb_memory *memory);
+
+/* For this module and for rewinding. */
 
 /* Adds the host's dirty log and the discards to what is pending, and lists the dirty chunks. */
-void sb_memory_read_log(sb_memory *memory, bool paused);
+void sb_memory_read_log(sb_memory *memory, const sb_dirty_log *log, bool paused);
 
 /* Copies the pending pages of a chunk to staging; `reserve` is as for sb_staging_take(). */
 int sb_block_stage(sb_block *block, uint64_t chunk, uint32_t reserve, sbckpt_error *error);
@@ -109,11 +125,16 @@ void sb_block_take_directly(sb_block *block, uint64_t chunk, const sb_pageset *p
  */
 sb_pageset sb_block_drop_absent(sb_block *block, uint64_t chunk);
 
-/* Has the kernel map pages, which takes no memory unless they are a file's. None may be absent. */
+/* Has the kernel map pages, which takes no memory unless they are a file's or borrowed. None may be
+ * absent. */
 void sb_block_map(sb_block *block, uint64_t chunk, const sb_pageset *pages);
 
-/* Those of `pages`, none of them absent, that nothing backs. The rest become mapped. */
+/* Those of `pages`, none of them absent, that nothing backs. The rest become mapped, unless they
+ * are borrowed. */
 sb_pageset sb_block_find_untouched(sb_block *block, uint64_t chunk, const sb_pageset *pages);
+
+/* Those of `pages` that are known to be holes in the volume that a new block starts from. */
+sb_pageset sb_block_find_holes(const sb_block *block, uint64_t chunk, const sb_pageset *pages);
 
 /* Writes pages to the commit as zeros. */
 int sb_block_zero(sb_block *block, uint64_t chunk, const sb_pageset *pages, sbckpt_error *error);

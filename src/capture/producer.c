@@ -33,9 +33,10 @@ static int load_options(sbckpt_producer *producer, const sbckpt_producer_options
 static int components_open(sbckpt_producer *producer, sbckpt_error *error)
 {
     const sbckpt_producer_options *options = &producer->options;
-    SB_TRY(sb_memory_new(&producer->host, options->opaque, options->pager,
-                         options->memory_bytes / 8 * 3, &producer->stopping, &producer->memory,
-                         error));
+    const sbckpt_host *host = &producer->host;
+    sb_dirty_log log = {host->log_sync, host->log_read, host->log_done, options->opaque};
+    SB_TRY(sb_memory_new(log, options->pager, options->memory_bytes / 8 * 3, &producer->stopping,
+                         &producer->memory, error));
     sbckpt_writer_options writer_options = SBCKPT_INIT(
         sbckpt_writer_options, .codec = options->codec, .memory_bytes = options->memory_bytes / 2);
     sb_writer_mode mode = {.shares_series = true, .announces = true, .spills = true};
@@ -91,10 +92,11 @@ static int check_origin(sbckpt_producer *producer, sbckpt_error *error)
         (info && sb_writer_owns(producer->writer, origin) &&
          info->number == series.latest_checkpoint))
         return 0;
-    return sb_fail(error, -EEXIST,
-                   "the series %s exists, and this guest was not restored from its newest "
-                   "checkpoint; choose another name, or give append=on",
-                   producer->series);
+    return sb_fail(
+        error, -EEXIST,
+        "the series %s exists, and this guest was not restored from its newest "
+        "checkpoint; choose another name, or give append=on (--append to \"cpstore restore\")",
+        producer->series);
 }
 
 int sbckpt_producer_start(sbckpt_producer *producer, sbckpt_error *error)
@@ -105,7 +107,7 @@ int sbckpt_producer_start(sbckpt_producer *producer, sbckpt_error *error)
         return sb_fail(error, -EINVAL, "%s: a producer starts only once", producer->series);
     producer->pace.due_ns = sb_now_ns() + producer->status.interval_ns;
     SB_TRY(sb_thread_start(&producer->thread, "sbckpt-capture", sb_schedule_run, producer, error));
-    producer->started = true;
+    producer->started = producer->is_busy = true;
     return 0;
 }
 

@@ -49,15 +49,20 @@ struct sbckpt_producer {
     sb_member *member;       /* in the latest cut, or NULL; the request handler's */
     pthread_t thread;
 
-    /* The thread's own. */
+    /* The thread's own, or else its holder's. */
     sb_memory *memory;
     sb_drives drives;
     sbckpt_parts written; /* the bytes and constants of the commit `written_serial` */
     uint64_t written_serial;
+    uint64_t rewound_serial; /* the last stable commit before the pager got its origin */
 
     pthread_mutex_t lock; /* never held in a callback */
     pthread_cond_t changed;
     bool started;
+    bool is_busy;   /* the thread is not waiting for work */
+    bool is_wanted; /* someone waits to hold it, so no timed checkpoint begins */
+    bool is_held;
+    uint64_t first_number; /* of its snapshots, or 0 */
     atomic_bool stopping;
     void (*on_stopped)(void *opaque);
     void *stopped_opaque;
@@ -87,6 +92,13 @@ void sb_save_request_on_request(void *producer, sb_request *request, bool stop);
 
 /* The producer's thread. */
 void *sb_schedule_run(void *producer);
+
+/*
+ * Waits until all that was asked for has settled, and keeps the thread from beginning more until
+ * the release. One thread at a time may hold a producer.
+ */
+int sb_producer_hold(sbckpt_producer *producer, uint64_t deadline_ns, sbckpt_error *error);
+void sb_producer_release(sbckpt_producer *producer);
 
 /* checkpoint.c */
 

@@ -17,18 +17,6 @@ typedef struct tally {
     uint64_t staged_pages, staging_ns;
 } tally;
 
-/* Those of `pages` that are holes in the volume that a new block starts from. */
-static sb_pageset find_holes(const sb_region *region, uint64_t chunk, const sb_pageset *pages)
-{
-    if (!region->origin)
-        return *pages;
-    sb_pageset holes = {0};
-    SB_EACH_PAGE (page, pages)
-        if (region->hashes[chunk * SB_CHUNK_PAGES + page] == region->zero_hash)
-            sb_pageset_add(&holes, page);
-    return holes;
-}
-
 /* Settles the pending pages that need not be read: the absent, and the untouched. */
 static int sift(sb_block *block, uint64_t chunk, sbckpt_error *error)
 {
@@ -40,7 +28,7 @@ static int sift(sb_block *block, uint64_t chunk, sbckpt_error *error)
     sb_pageset zeros = sb_block_find_untouched(block, chunk, &unknown);
     *pending = sb_pageset_minus(*pending, zeros);
     if (block->is_new && !block->origin_is_damaged)
-        zeros = sb_pageset_minus(zeros, find_holes(block->region, chunk, &zeros));
+        zeros = sb_pageset_minus(zeros, sb_block_find_holes(block, chunk, &zeros));
     sb_block_take_directly(block, chunk, &zeros);
     return sb_block_zero(block, chunk, &zeros, error);
 }
@@ -120,7 +108,7 @@ static int copy_block(sb_block *block, tally *round, sbckpt_error *error)
 static int run_round(sb_memory *memory, tally *round, sbckpt_error *error)
 {
     *round = (tally){0};
-    sb_memory_read_log(memory, false);
+    sb_memory_read_log(memory, &memory->log, false);
     for (size_t i = 0; i < memory->block_count; i++)
         SB_TRY(copy_block(memory->blocks[i], round, error));
     sb_cost_note_copy(memory, round->staged_pages, round->staging_ns);

@@ -59,9 +59,30 @@ static int member_save(void *producer, const sbckpt_save_options *options, sb_me
     return save_queue(producer, options, NULL, member, error);
 }
 
+static void rewind_answer(void *request, const char *id, const sbckpt_error *failure)
+{
+    sb_request_answer(request, id, failure);
+}
+
+static void rewind_pass_on(sbckpt_producer *producer, sb_request *request)
+{
+    sbckpt_error error;
+    if (producer->host.rewind) {
+        producer->host.rewind(producer->options.opaque, sb_request_target(request), rewind_answer,
+                              request);
+        return;
+    }
+    sb_error_set(&error, -EOPNOTSUPP, "%s: its writer cannot be rewound", producer->series);
+    sb_request_answer(request, "", &error);
+}
+
 void sb_save_request_on_request(void *opaque, sb_request *request, bool stop)
 {
     sbckpt_producer *producer = opaque;
+    if (sb_request_target(request)) {
+        rewind_pass_on(producer, request);
+        return;
+    }
     if (sb_request_invitation(request)) {
         sb_member_producer machine = {producer->store, producer->series,         producer->writer,
                                       &producer->host, producer->options.opaque, member_save,
@@ -83,6 +104,9 @@ static void count_captured(sbckpt_producer *producer, const char *id, uint64_t p
 {
     SB_LOCKED(&producer->lock);
     sbckpt_producer_status *status = &producer->status;
+    sb_id parsed;
+    if (producer->first_number == 0 && sb_id_parse(id, &parsed, NULL) == 0)
+        producer->first_number = parsed.number;
     status->captured++;
     status->backlog++;
     snprintf(status->last_id, sizeof(status->last_id), "%s", id);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* The producer's thread: which snapshot comes next, and when. */
 #include "capture/producer.h"
+#include "util/error.h"
 
 /* Timed checkpoints wait while the store is further behind than these. */
 #define BACKLOG_COMMITS_MAX 64
@@ -72,7 +73,7 @@ static sb_save_request *start_timed(sbckpt_producer *producer, uint64_t now_ns)
 static sb_save_request *await_timed(sbckpt_producer *producer)
 {
     uint64_t now_ns = sb_now_ns(), due_ns = producer->pace.due_ns;
-    if (producer->status.interval_ns == 0) {
+    if (producer->status.interval_ns == 0 || producer->is_wanted) {
         pthread_cond_wait(&producer->changed, &producer->lock);
     } else if (now_ns < due_ns) {
         sb_cond_wait_until(&producer->changed, &producer->lock, due_ns);
@@ -90,15 +91,46 @@ static sb_save_request *await_timed(sbckpt_producer *producer)
 static sb_save_request *await_request(sbckpt_producer *producer)
 {
     SB_LOCKED(&producer->lock);
-    while (!producer->queue && !producer->stopping) {
-        sb_save_request *timed = await_timed(producer);
-        if (timed)
-            return timed;
+    sb_save_request *save = NULL;
+    producer->is_busy = false;
+    pthread_cond_broadcast(&producer->changed);
+    while (!save && (producer->is_held || producer->queue || !producer->stopping)) {
+        if (producer->is_held) {
+            pthread_cond_wait(&producer->changed, &producer->lock);
+        } else if (producer->queue) {
+            save = producer->queue;
+            producer->queue = save->next;
+        } else {
+            save = await_timed(producer);
+        }
     }
-    sb_save_request *save = producer->queue;
-    if (save)
-        producer->queue = save->next;
+    producer->is_busy = true;
     return save;
+}
+
+int sb_producer_hold(sbckpt_producer *producer, uint64_t deadline_ns, sbckpt_error *error)
+{
+    SB_LOCKED(&producer->lock);
+    producer->is_wanted = true;
+    while ((producer->is_busy || producer->open_saves > 0) && !producer->stopping &&
+           sb_cond_wait_until(&producer->changed, &producer->lock, deadline_ns))
+        continue;
+    producer->is_held = !producer->is_busy && producer->open_saves == 0 && !producer->stopping;
+    producer->is_wanted = false;
+    pthread_cond_broadcast(&producer->changed);
+    if (producer->stopping)
+        return sb_fail(error, -ESHUTDOWN, "the producer is closing");
+    return producer->is_held
+               ? 0
+               : sb_fail(error, -ETIMEDOUT, "%s has not taken the last checkpoints of %s in time",
+                         producer->store->info.location, producer->series);
+}
+
+void sb_producer_release(sbckpt_producer *producer)
+{
+    SB_LOCKED(&producer->lock);
+    producer->is_held = false;
+    pthread_cond_broadcast(&producer->changed);
 }
 
 static void await_settled(sbckpt_producer *producer)

@@ -34,6 +34,11 @@ const Pb__Invitation *sb_request_invitation(const sb_request *request)
     return request->message->invitation;
 }
 
+const char *sb_request_target(const sb_request *request)
+{
+    return *request->message->target ? request->message->target : NULL;
+}
+
 void sb_inbox_init(sb_inbox *inbox, sb_ticker *ticker, bool patient)
 {
     *inbox =
@@ -82,15 +87,15 @@ static void request_dispatch(const serving *job, const sb_pair *pair, Pb__Reques
     request->message = SB_STEAL(*message);
     inbox->requests = request;
 
-    bool is_invitation = request->message->invitation != NULL;
-    if (inbox->handlers && (inbox->handlers->preferred || !is_invitation)) {
+    bool needs_producer = sb_request_invitation(request) || sb_request_target(request);
+    if (inbox->handlers && (inbox->handlers->preferred || !needs_producer)) {
         inbox->handlers->on_request(inbox->handlers->opaque, request, request->message->stop);
         return;
     }
     sbckpt_error refusal;
     sb_error_set(&refusal, -EBUSY, "%s is in use by %s, which takes no %s on request",
                  job->series->name, job->series->writer.name,
-                 is_invitation ? "checkpoints" : "snapshots");
+                 needs_producer ? "checkpoints" : "snapshots");
     sb_request_answer(request, NULL, &refusal);
 }
 
@@ -115,6 +120,7 @@ static bool answer_send(sbckpt_store *store, const sb_series *series, sb_request
     Pb__Request message = PB__REQUEST__INIT;
     message.answered = true;
     message.id = request->id;
+    message.target = request->message->target;
     message.error_number = (uint32_t)-request->failure.code;
     message.error_message = request->failure.message;
 
@@ -194,8 +200,8 @@ int sb_failure_accept(uint32_t number, const char *message, sbckpt_error *error)
 }
 
 /* However long the snapshot takes, the wait lasts as long as the writer shows signs of life. */
-static int answer_await(sb_follower *follower, const char *key, char id[SBCKPT_ID_BYTES],
-                        sbckpt_error *error)
+static int answer_await(sb_follower *follower, const char *key, const char *target,
+                        char id[SBCKPT_ID_BYTES], sbckpt_error *error)
 {
     const sb_series *series = &follower->series;
     const sb_holder asked = series->writer;
@@ -204,18 +210,22 @@ static int answer_await(sb_follower *follower, const char *key, char id[SBCKPT_I
         SB_TRY(sb_follower_next(follower, UINT64_MAX, error));
         SB_TRY(sb_table_get_message(follower->store, series->shard.text, key,
                                     &pb__request__descriptor, &answer, error));
+        if (answer && answer->answered && strcmp(answer->target, target) != 0)
+            return sb_fail(error, -ENOTSUP,
+                           "the writer of %s (%s) is of a release that cannot rewind", series->name,
+                           asked.name);
         if (answer && answer->answered) {
             snprintf(id, SBCKPT_ID_BYTES, "%s", answer->id);
             return sb_failure_accept(answer->error_number, answer->error_message, error);
         }
         if (!answer || series->writer.id != asked.id || follower->writer_is_dead)
-            return sb_fail(error, -ESRCH, "the writer of %s (%s) is gone, and took no snapshot",
-                           series->name, asked.name);
+            return sb_fail(error, -ESRCH, "the writer of %s (%s) is gone, and %s", series->name,
+                           asked.name, *target ? "gave no answer" : "took no snapshot");
     }
 }
 
-int sbckpt_series_request(sbckpt_store *store, const char *name, bool stop,
-                          char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+static int writer_ask(sbckpt_store *store, const char *name, Pb__Request *message,
+                      char answered[SBCKPT_ID_BYTES], sbckpt_error *error)
 {
     SB_AUTO_FOLLOWER sb_follower follower = {0};
     const sb_series *series = &follower.series;
@@ -223,20 +233,35 @@ int sbckpt_series_request(sbckpt_store *store, const char *name, bool stop,
     SB_TRY(sb_request_check_writer(store, series, error));
 
     sb_key key;
-    Pb__Request message = PB__REQUEST__INIT;
-    message.stop = stop;
-    SB_TRY(sb_request_post(store, series, &message, &key, error));
-
-    char announced[SBCKPT_ID_BYTES];
-    int result = answer_await(&follower, key.text, announced, error);
+    SB_TRY(sb_request_post(store, series, message, &key, error));
+    int result = answer_await(&follower, key.text, message->target, answered, error);
     if (result != -ETIMEDOUT)
         sb_request_withdraw(store, series, &key);
-    SB_TRY(result);
+    return result;
+}
+
+int sbckpt_series_rewind(sbckpt_store *store, const char *name, const char *id,
+                         char saved[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    char target[SBCKPT_ID_BYTES];
+    SB_TRY(sbckpt_snapshot_resolve(store, id, target, error));
+    Pb__Request message = PB__REQUEST__INIT;
+    message.target = target;
+    return writer_ask(store, name, &message, saved, error);
+}
+
+int sbckpt_series_request(sbckpt_store *store, const char *name, bool stop,
+                          char id[SBCKPT_ID_BYTES], sbckpt_error *error)
+{
+    char announced[SBCKPT_ID_BYTES];
+    Pb__Request message = PB__REQUEST__INIT;
+    message.stop = stop;
+    SB_TRY(writer_ask(store, name, &message, announced, error));
     sb_id answer; /* one of another series might be waited for without end */
     if (sb_id_parse(announced, &answer, NULL) != 0 || strcmp(answer.series, name) != 0)
         return sb_fail(error, -EBADMSG, "the writer of %s answered with no id of that series",
                        name);
-    result = sbckpt_snapshot_wait(store, announced, 0, id, error);
+    int result = sbckpt_snapshot_wait(store, announced, 0, id, error);
     if (result == -ENOENT)
         return sb_fail(error, -EIO, "%s was taken, but failed; its writer's log says why",
                        announced);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * "Take a snapshot now", from any node to a series' writer. A request is a key
+ * "Take a snapshot now" or "rewind", from any node to a series' writer. A request is a key
  * in the catalog; the writer answers in the same key, and the asker removes it.
  */
 #ifndef SB_CATALOG_REQUEST_H
@@ -23,6 +23,9 @@ void sb_request_answer(sb_request *request, const char *id, const sbckpt_error *
 
 /* Until it is answered: what it invites a producer to, or NULL if it asks for a snapshot. */
 const Pb__Invitation *sb_request_invitation(const sb_request *request);
+
+/* Until it is answered: the checkpoint that it asks a producer to rewind to, or NULL. */
+const char *sb_request_target(const sb_request *request);
 
 /* The asker's side. -ENOENT or -ESRCH if the series has no writer to ask. */
 int sb_request_check_writer(const sbckpt_store *store, const sb_series *series,
@@ -50,7 +53,7 @@ typedef struct sb_handler {
     struct sb_handler *next;
     sb_request_fn *on_request;
     void *opaque;
-    bool preferred; /* a producer, which alone gets invitations */
+    bool preferred; /* a producer, which alone gets invitations and rewinds */
 } sb_handler;
 
 void sb_inbox_init(sb_inbox *inbox, sb_ticker *ticker, bool patient);

@@ -104,7 +104,8 @@ int sbckpt_disk_move(sbckpt_disk *disk, const sbckpt_volume *volume, sbckpt_erro
                        sbckpt_store_get_info(disk->overlay->store)->location);
     if (disk->durable)
         return durable_move(disk, volume, error);
-    sb_overlay_reset(disk->overlay, volume);
+    SB_AUTO_CONTENTS sb_contents contents = {volume};
+    sb_overlays_reset(&disk->overlay, 1, &contents);
     return 0;
 }
 

@@ -201,6 +201,8 @@ static int flush_by_journal(sb_durable *durable, uint64_t generation, sbckpt_err
         return SB_TOO_LARGE;
 
     SB_AUTO_CONTENTS sb_contents frozen = sb_overlay_freeze(durable->overlay);
+    if (frozen.base_generation > durable->flushed_generation) /* it has been rewound */
+        return SB_TOO_LARGE;
     uint64_t pages;
     owner->has_journal = true;
     int result = sb_contents_journal(&frozen, durable->flushed_generation, owner->writer,

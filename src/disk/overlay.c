@@ -4,6 +4,9 @@
 
 #include "util/error.h"
 
+/* Comes before the locks of several overlays, so that their order does not matter. */
+static pthread_mutex_t several_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static const sbckpt_volume *base_hold(const sbckpt_volume *base)
 {
     sbckpt_snapshot_ref(sbckpt_volume_snapshot(base));
@@ -56,10 +59,19 @@ int sb_overlay_check(const sb_overlay *overlay, uint64_t offset, uint64_t length
                    length, offset, size_bytes);
 }
 
-void sb_overlays_freeze(sb_overlay *const *overlays, size_t count, sb_contents *frozen)
+static void overlays_lock(sb_overlay *const *overlays, size_t count)
 {
+    if (count > 1)
+        pthread_mutex_lock(&several_lock);
     for (size_t i = 0; i < count; i++)
         pthread_mutex_lock(&overlays[i]->lock);
+    if (count > 1)
+        pthread_mutex_unlock(&several_lock);
+}
+
+void sb_overlays_freeze(sb_overlay *const *overlays, size_t count, sb_contents *frozen)
+{
+    overlays_lock(overlays, count);
     for (size_t i = 0; i < count; i++) {
         sb_contents *live = &overlays[i]->live;
         frozen[i] = *live;
@@ -84,22 +96,29 @@ void sb_contents_release(sb_contents *frozen)
         sbckpt_snapshot_close(sbckpt_volume_snapshot(SB_STEAL(frozen->base)));
 }
 
-void sb_overlay_reset(sb_overlay *overlay, const sbckpt_volume *base)
+void sb_overlays_reset(sb_overlay *const *overlays, size_t count, sb_contents *contents)
 {
-    SB_AUTO_CONTENTS sb_contents old = {0}; /* released after the lock */
-    SB_LOCKED(&overlay->lock);
-    old = overlay->live;
-    overlay->live = (sb_contents){.base = base_hold(base),
-                                  .base_generation = old.generation,
-                                  .map.slots = old.map.slots,
-                                  .size_bytes = sbckpt_volume_size(base),
-                                  .generation = old.generation + 1};
+    overlays_lock(overlays, count);
+    for (size_t i = 0; i < count; i++) {
+        sb_overlay *overlay = overlays[i];
+        sb_contents old = overlay->live;
+        overlay->live = (sb_contents){.base = base_hold(contents[i].base),
+                                      .base_generation = old.generation,
+                                      .map.slots = old.map.slots,
+                                      .size_bytes = sbckpt_volume_size(contents[i].base),
+                                      .generation = old.generation + 1};
+        overlay->changed_generation = overlay->live.generation;
+        contents[i] = old;
+        pthread_mutex_unlock(&overlay->lock);
+    }
 }
 
 static void base_replace(sb_overlay *overlay, const sbckpt_volume *base, uint64_t generation)
 {
     SB_AUTO_CONTENTS sb_contents old = {0}; /* released after the lock */
     SB_LOCKED(&overlay->lock);
+    if (overlay->live.base_generation > generation)
+        return;
     old.base = overlay->live.base;
     overlay->live.base = base_hold(base);
     overlay->live.base_generation = generation;

@@ -60,10 +60,14 @@ sb_contents sb_overlay_freeze(sb_overlay *overlay);
 void sb_contents_release(sb_contents *frozen);
 #define SB_AUTO_CONTENTS SB_CLEANUP(sb_contents_release)
 
-/* Drops all writes, and makes `base` the contents. */
-void sb_overlay_reset(sb_overlay *overlay, const sbckpt_volume *base);
+/*
+ * Drops all writes of several overlays at one instant, and gives each its base in `contents`.
+ * Those are exchanged for the old contents, which the caller releases: that may wait for the store.
+ */
+void sb_overlays_reset(sb_overlay *const *overlays, size_t count, sb_contents *contents);
 
-/* Takes a base that equals `frozen`, and frees the slots that this makes needless. */
+/* Takes a base that equals `frozen`, and frees the slots that this makes needless. A reset since
+ * then prevails. */
 void sb_overlay_rebase(sb_overlay *overlay, const sbckpt_volume *base, const sb_contents *frozen);
 
 /* Notes that snapshot `id` of the disk's own series was saved from `frozen`. */

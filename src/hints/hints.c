@@ -368,6 +368,11 @@ sb_hints *sb_hints_start(sbckpt_snapshot *snapshot, sb_hint_fn *load_ram, void *
     return hints;
 }
 
+sb_hints *sb_hints_of(const sbckpt_snapshot *snapshot)
+{
+    return (sb_hints *)snapshot->observer;
+}
+
 void sb_hints_stop(sb_hints *hints)
 {
     if (!hints)

@@ -29,6 +29,8 @@ bool sb_hints_are_off(void);
 
 /* NULL if the snapshot has had hints before, if they are off, or for want of memory. */
 sb_hints *sb_hints_start(sbckpt_snapshot *snapshot, sb_hint_fn *load_ram, void *opaque);
+/* Those that were started on a snapshot, or NULL. */
+sb_hints *sb_hints_of(const sbckpt_snapshot *snapshot);
 /* `load_ram` is not called after this. */
 void sb_hints_stop(sb_hints *hints);
 

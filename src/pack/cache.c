@@ -125,18 +125,7 @@ static bool space_charge(sb_cache *cache, uint64_t pages)
 /* Checksums are no defence against a forger, so nobody else may have a hand in the folder. */
 static int folder_open(sb_cache *cache, sbckpt_error *error)
 {
-    SB_AUTO_CLOSE int parent = -1;
-    SB_TRY(sb_private_folder_open("SBCKPT_CACHE", "cache", &parent, error));
-    char name[32];
-    snprintf(name, sizeof(name), "packs-%u", geteuid());
-    mkdirat(parent, name, 0700);
-    cache->folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-
-    struct stat status;
-    if (cache->folder < 0 || fstat(cache->folder, &status) < 0)
-        return sb_fail_errno(error, "cannot use %s in SBCKPT_CACHE", name);
-    if (status.st_uid != geteuid() || (status.st_mode & 077))
-        return sb_fail(error, -EPERM, "%s in SBCKPT_CACHE is not private to this user", name);
+    SB_TRY(sb_cache_folder_open("packs", &cache->folder, error));
     cache->ledger = openat(cache->folder, LEDGER, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     return cache->ledger < 0 ? sb_fail_errno(error, "cannot write in SBCKPT_CACHE") : 0;
 }

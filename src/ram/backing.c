@@ -9,7 +9,9 @@
 
 #include "util/file.h"
 
+#define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
+#define PAGEMAP_FILE (UINT64_C(1) << 61)
 
 /*
  * Whether SEEK_DATA can be trusted to find holes. These file systems count a page that was
@@ -41,6 +43,30 @@ sb_backing sb_backing_of(const sbckpt_ram_block *theirs)
 int sb_pagemap_open(void)
 {
     return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+}
+
+static bool pagemap_read(int pagemap_fd, const uint8_t *address, uint64_t chunk,
+                         uint64_t entries[SB_CHUNK_PAGES])
+{
+    uint64_t first = (uintptr_t)address / SB_PAGE + chunk * SB_CHUNK_PAGES;
+    size_t length = SB_CHUNK_PAGES * sizeof(*entries);
+    return sb_file_read(pagemap_fd, entries, length, first * sizeof(*entries)) == (ssize_t)length;
+}
+
+/* A page that shows as swapped may be either, since the mark of a protected one looks the same. */
+void sb_pagemap_classify(int pagemap_fd, const uint8_t *address, uint64_t chunk,
+                         const sb_pageset *pages, sb_pageset *written, sb_pageset *unwritten)
+{
+    uint64_t entries[SB_CHUNK_PAGES];
+    *written = *unwritten = (sb_pageset){0};
+    if (sb_pageset_is_empty(pages) || !pagemap_read(pagemap_fd, address, chunk, entries))
+        return;
+    SB_EACH_PAGE (page, pages) {
+        if (entries[page] & PAGEMAP_PRESENT)
+            sb_pageset_add(entries[page] & PAGEMAP_FILE ? unwritten : written, page);
+        else if ((entries[page] & PAGEMAP_PRESENT_OR_SWAPPED) == 0)
+            sb_pageset_add(unwritten, page);
+    }
 }
 
 static uint64_t file_offset(const sb_backing *backing, uint64_t chunk, unsigned page)
@@ -83,11 +109,9 @@ bool sb_backing_find_untouched(const sb_backing *backing, int pagemap_fd, uint64
                                const sb_pageset *pages, sb_pageset *untouched)
 {
     uint64_t entries[SB_CHUNK_PAGES];
-    uint64_t first = (uintptr_t)backing->address / SB_PAGE + chunk * SB_CHUNK_PAGES;
     *untouched = (sb_pageset){0};
     if (backing->kind == SB_BACKING_UNKNOWN ||
-        sb_file_read(pagemap_fd, entries, sizeof(entries), first * sizeof(*entries)) !=
-            sizeof(entries))
+        !pagemap_read(pagemap_fd, backing->address, chunk, entries))
         return false;
 
     SB_EACH_PAGE (page, pages)

@@ -47,4 +47,8 @@ int sb_pagemap_open(void);
 bool sb_backing_find_untouched(const sb_backing *backing, int pagemap_fd, uint64_t chunk,
                                const sb_pageset *pages, sb_pageset *untouched);
 
+/* Of `pages` of a private mapping of a file: those that surely are its own, and surely not. */
+void sb_pagemap_classify(int pagemap_fd, const uint8_t *address, uint64_t chunk,
+                         const sb_pageset *pages, sb_pageset *written, sb_pageset *unwritten);
+
 #endif

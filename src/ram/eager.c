@@ -84,6 +84,7 @@ int sb_eager_load(sb_region *region, const sb_backing *backing, atomic_uint_fast
         .is_cleared = region->anonymous &&
                       madvise(region->address, region->pages * SB_PAGE, MADV_DONTNEED) == 0,
     };
+    memset(region->has_hashes, true, region->chunks * sizeof(*region->has_hashes));
     size_t count = (region->pages + BATCH_PAGES - 1) / BATCH_PAGES;
     return sb_parallel_for("sbckpt-load", count, THREADS, batch_load, &shared, error);
 }

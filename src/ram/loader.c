@@ -26,6 +26,7 @@ typedef struct range {
     sb_region *region; /* a reference */
     uint64_t first, end;
     uint64_t queued_ns;
+    bool is_repeated; /* perhaps after its page was loaded, and a rewind dropped it again */
 } range;
 
 typedef struct range_list {
@@ -120,32 +121,54 @@ static size_t list_window(sb_region *region, uint64_t page, uint64_t *pages)
     return count;
 }
 
-/* Leaves what it loaded as the first `loaded` of the worker's pages. */
-static int try_fault(worker *self, const range *fault, bool alone, size_t *loaded,
-                     sbckpt_error *error)
+/*
+ * Leaves what it loaded as the first `loaded` of the worker's pages. Returns -EAGAIN, with no
+ * error, if a rewind has left the page to be loaded again.
+ */
+static int try_fault(worker *self, const range *fault, const sbckpt_volume *origin, bool alone,
+                     size_t *loaded, sbckpt_error *error)
 {
     sb_region *region = fault->region;
-    SB_TRY(sb_region_survey(region, fault->first / SB_CHUNK_PAGES, error));
-    sb_pageset absent = sb_region_absent(region, fault->first / SB_CHUNK_PAGES);
+    uint64_t chunk = fault->first / SB_CHUNK_PAGES;
+    SB_TRY(sb_region_survey(region, origin, chunk, error));
+    self->loader->pager->loaded_pages += sb_region_borrow_chunk(region, origin, chunk);
+    sb_pageset absent = sb_region_absent(region, chunk);
     if (sb_pageset_has(&absent, fault->first % SB_CHUNK_PAGES)) {
         self->pages[0] = fault->first;
         size_t count = alone ? 1 : list_window(region, fault->first, self->pages);
-        int result = sb_region_load(region, self->pages, count, self->buffer, loaded, error);
+        int result =
+            sb_region_load(region, origin, self->pages, count, self->buffer, loaded, error);
         self->loader->pager->loaded_pages += *loaded;
         if (result != 0 || *loaded == count)
             return result;
     }
     /* A hole, or discarded meanwhile. If it has been loaded, this only wakes the guest. */
-    return sb_region_fill_zeros(region, fault->first, error);
+    return sb_pager_refill(region, fault->first, error);
+}
+
+static int load_fault(worker *self, const range *fault, bool alone, sbckpt_error *error)
+{
+    SB_AUTO_ORIGIN const sbckpt_volume *origin = sb_region_hold_origin(fault->region);
+    size_t loaded = 0;
+    if (!origin) /* a rewind was undone */
+        return sb_pager_refill(fault->region, fault->first, error);
+    SB_TRY(try_fault(self, fault, origin, alone, &loaded, error));
+    /* A hole is noted too: the guest waited for its part of the tree. */
+    sb_hints_note(sb_hints_of(sbckpt_volume_snapshot(origin)), origin,
+                  loaded ? self->pages : &fault->first, sb_max(loaded, 1),
+                  sb_now_ns() - fault->queued_ns);
+    return 0;
 }
 
 static void serve_fault(worker *self, const range *fault)
 {
     sbckpt_pager *pager = self->loader->pager;
     sbckpt_error error;
-    size_t loaded = 0;
+    int result;
     /* Retries ask for the one page: a damaged neighbour is no reason to end the guest. */
-    for (bool alone = false; try_fault(self, fault, alone, &loaded, &error) != 0; alone = true) {
+    for (bool alone = false; (result = load_fault(self, fault, alone, &error)) != 0; alone = true) {
+        if (result == -EAGAIN)
+            sb_error_set(&error, result, "its checkpoint keeps changing");
         if ((alone && is_damage(error.code)) ||
             sb_now_ns() - fault->queued_ns >= pager->options.timeout_ns) {
             sb_error_prefix(&error, "cannot load page %" PRIu64 " of %s", fault->first,
@@ -153,14 +176,10 @@ static void serve_fault(worker *self, const range *fault)
             sb_pager_fail(pager, &error);
             return;
         }
-        if (alone && !rest(self->loader, RETRY_NS))
+        if (alone && result != -EAGAIN && !rest(self->loader, RETRY_NS))
             return;
     }
-    uint64_t waited_ns = sb_now_ns() - fault->queued_ns;
-    /* A hole is noted too: the guest waited for its part of the tree. */
-    sb_hints_note(pager->hints, fault->region->origin, loaded ? self->pages : &fault->first,
-                  sb_max(loaded, 1), waited_ns);
-    pager->store_wait_ns += waited_ns;
+    pager->store_wait_ns += sb_now_ns() - fault->queued_ns;
     pager->waiting_faults--;
 }
 
@@ -168,11 +187,15 @@ static void fault_run(sb_job *job)
 {
     range *fault = (range *)job;
     sb_loader *loader = fault->loader;
+    uint8_t *place = fault->region->address + fault->first * SB_PAGE;
     if (!loader->stopping)
         serve_fault(&loader->workers[job->thread], fault);
     pthread_mutex_lock(&loader->lock);
+    bool wakes = fault->is_repeated && !loader->stopping && !loader->pager->has_failed;
     sb_region *region = range_remove(&loader->faults, fault);
     pthread_mutex_unlock(&loader->lock);
+    if (wakes)
+        sb_uffd_wake(region->uffd, place);
     sb_region_unref(region);
 }
 
@@ -201,9 +224,13 @@ static int load_batch(worker *self, sb_region *region, const uint64_t *list, siz
 {
     int result;
     do {
+        SB_AUTO_ORIGIN const sbckpt_volume *origin = sb_region_hold_origin(region);
         uint64_t pages[SB_CHUNK_PAGES]; /* loading overwrites its list */
+        if (!origin)
+            return 0;
         memcpy(pages, list, count * sizeof(*pages));
-        result = sb_prefetch_pages(self->loader->pager, region, pages, count, self->buffer, error);
+        result = sb_prefetch_pages(self->loader->pager, region, origin, pages, count, self->buffer,
+                                   error);
     } while (result != 0 && !is_damage(result) && rest(self->loader, RETRY_NS));
     return is_damage(result) ? result : 0;
 }
@@ -221,7 +248,7 @@ static void prefetch_run(sb_job *job)
         if (load_batch(self, region, self->pages, count, &error) == 0)
             continue;
         if (!atomic_exchange(&self->loader->has_warned, true))
-            sb_store_warn(sbckpt_snapshot_get_store(sbckpt_volume_snapshot(region->origin)),
+            sb_store_warn(self->loader->pager->store,
                           "part of %s cannot be loaded, and the guest ends if it needs that: %s",
                           region->name, error.message);
         for (size_t i = 0; i < count; i++) /* for those that are sound */
@@ -287,9 +314,12 @@ void sb_loader_free(sb_loader *loader)
 void sb_loader_fault(sb_loader *loader, sb_region *region, uint64_t page)
 {
     SB_LOCKED(&loader->lock);
-    for (range *other = TAILQ_FIRST(&loader->faults.all); other; other = TAILQ_NEXT(other, link))
-        if (other->region == region && other->first == page)
+    for (range *other = TAILQ_FIRST(&loader->faults.all); other; other = TAILQ_NEXT(other, link)) {
+        if (other->region == region && other->first == page) {
+            other->is_repeated = true;
             return;
+        }
+    }
     range *fault = range_add(loader, &loader->faults, region, page, page + 1);
     if (!fault) {
         sb_uffd_wake(region->uffd, region->address + page * SB_PAGE); /* to fault again */

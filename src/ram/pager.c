@@ -51,6 +51,7 @@ void sbckpt_pager_free(sbckpt_pager *pager)
     sb_close_pointer(&pager->uffd.fd);
     sb_close_pointer(&pager->stop_fd);
     sbckpt_snapshot_close(pager->origin);
+    sbckpt_store_close(pager->store);
     free(pager);
 }
 
@@ -95,6 +96,19 @@ void sb_pager_fail(sbckpt_pager *pager, const sbckpt_error *cause)
         pager->options.on_fatal(pager->options.opaque, cause);
 }
 
+/* In shared memory, protection leaves a mark where no page is mapped, and zeros cannot replace it.
+ */
+int sb_pager_refill(sb_region *region, uint64_t page, sbckpt_error *error)
+{
+    uint64_t chunk = page / SB_CHUNK_PAGES;
+    if (region->share && sb_region_is_protected(region, chunk)) {
+        sb_pageset absent = sb_region_absent(region, chunk);
+        if (!sb_pageset_has(&absent, page % SB_CHUNK_PAGES))
+            sb_region_release(region, chunk, true);
+    }
+    return sb_region_refill(region, page, error);
+}
+
 static void answer(sbckpt_pager *pager, const sb_fault *fault)
 {
     AUTO_SPAN span page = span_find(pager, fault->address, SB_PAGE);
@@ -106,7 +120,7 @@ static void answer(sbckpt_pager *pager, const sb_fault *fault)
     } else {
         pager->faults++;
         sbckpt_error error;
-        int result = sb_region_fill_zeros(page.region, page.first, &error);
+        int result = sb_pager_refill(page.region, page.first, &error);
         if (result == -EAGAIN)
             sb_loader_fault(pager->loader, page.region, page.first);
         else if (result != 0)
@@ -184,17 +198,23 @@ int sb_pager_adopt(sbckpt_pager *pager, const sbckpt_ram_block *block, sb_region
     }
     sb_region *region = *link;
     if (can_protect && !region->uffd && region->anonymous && region->pages >= SB_CHUNK_PAGES &&
-        sb_uffd_register(&pager->uffd, region->address, block->size_bytes, false) == 0)
+        sb_uffd_register(&pager->uffd, region->address, block->size_bytes, SB_UFFD_PROTECTED) == 0)
         region->uffd = &pager->uffd;
     *result = sb_region_ref(region);
     return 0;
+}
+
+static bool region_has_origin(sb_region *region)
+{
+    SB_LOCKED(&region->lock);
+    return region->origin != NULL;
 }
 
 void sb_pager_disown(sbckpt_pager *pager)
 {
     SB_LOCKED(&pager->lock);
     for (sb_region **link = &pager->regions; *link;) {
-        if ((*link)->origin)
+        if (region_has_origin(*link))
             link = &(*link)->next;
         else
             drop(link);
@@ -232,6 +252,21 @@ void sbckpt_pager_touch(sbckpt_pager *pager, const void *address, size_t length_
     uintptr_t end = (uintptr_t)address + length_bytes;
     for (uintptr_t place = (uintptr_t)address; place < end; place = (place | (SB_PAGE - 1)) + 1)
         (void)*(const volatile uint8_t *)place;
+
+    AUTO_SPAN span pages = span_find(pager, address, length_bytes);
+    for (uint64_t chunk = pages.first / SB_CHUNK_PAGES; chunk < sb_chunks_in(pages.end); chunk++) {
+        sb_pageset range = sb_pageset_range(chunk, pages.first, pages.end);
+        sb_region_privatize(pages.region, chunk, &range);
+    }
+}
+
+void sbckpt_pager_forget_writes(sbckpt_pager *pager)
+{
+    if (!pager)
+        return;
+    SB_LOCKED(&pager->lock);
+    for (sb_region *region = pager->regions; region; region = region->next)
+        region->is_tracked = false;
 }
 
 void sbckpt_pager_discard_begin(sbckpt_pager *pager, void *address, size_t length_bytes)
@@ -257,7 +292,7 @@ void sbckpt_pager_get_status(sbckpt_pager *pager, sbckpt_pager_status *theirs)
 {
     SB_LOCKED(&pager->lock);
     sbckpt_pager_status status = {
-        .origin = pager->origin ? sbckpt_snapshot_get_info(pager->origin)->id : NULL,
+        .origin = pager->origin ? pager->origin_id : NULL,
         .load = pager->load,
         .user_mode = pager->user_mode,
         .loaded_pages = pager->loaded_pages,
@@ -267,8 +302,9 @@ void sbckpt_pager_get_status(sbckpt_pager *pager, sbckpt_pager_status *theirs)
         .store_wait_ns = pager->store_wait_ns,
         .write_faults = pager->write_faults,
     };
-    for (const sb_region *region = pager->regions; region; region = region->next) {
-        status.total_pages += region->origin ? region->pages : 0;
+    for (sb_region *region = pager->regions; region; region = region->next) {
+        status.total_pages += region_has_origin(region) ? region->pages : 0;
+        status.shared_pages += region->borrowed_pages;
         status.absent_pages += region->absent_pages;
     }
     sb_status_store(theirs, &status, sizeof(status));

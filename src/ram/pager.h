@@ -31,10 +31,13 @@ struct sbckpt_pager {
     int stop_fd;
     pthread_t thread; /* reads the faults, if there is a userfaultfd */
     sbckpt_snapshot *origin;
+    char origin_id[SBCKPT_ID_BYTES];
+    sb_hints *hints; /* if any page has been absent; they are the origin's */
     sbckpt_load load;
+    bool stays_eager; /* that is how it was restored, so no rewind leaves a page absent */
 
-    _Atomic(sb_loader *) loader; /* if a restore was not eager */
-    _Atomic(sb_hints *) hints;   /* the same; they are the origin's */
+    sbckpt_store *store;         /* a reference, once there has been an origin */
+    _Atomic(sb_loader *) loader; /* once any region may be lazy */
     atomic_bool user_mode, has_failed;
     atomic_uint waiting_faults;
     atomic_uint_fast64_t loaded_pages, prefetched_pages;
@@ -57,11 +60,42 @@ int sb_pager_adopt(sbckpt_pager *pager, const sbckpt_ram_block *block, sb_region
 /* Forgets the regions that only a producer needed. */
 void sb_pager_disown(sbckpt_pager *pager);
 
-/* The snapshot that was restored, or NULL. It is the pager's. */
+/* The snapshot that was last loaded, or NULL. It is the pager's, and only a rewind changes it. */
 sbckpt_snapshot *sb_pager_origin(sbckpt_pager *pager);
+
+/* sb_region_refill(), for any region, whatever a producer is doing to it. */
+int sb_pager_refill(sb_region *region, uint64_t page, sbckpt_error *error);
 
 /* Tells the program, through on_fatal and only once, that the guest cannot go on. */
 void sb_pager_fail(sbckpt_pager *pager, const sbckpt_error *cause);
+
+/* restore.c */
+
+/*
+ * Below this a block is firmware, flash or video memory: quick to load, and given
+ * to system calls in ways that sbckpt_pager_touch() does not see.
+ */
+#define SB_LAZY_BYTES_MIN (32 * SB_MIB)
+
+/* Finds the volume of each region. -EINVAL names one that is not in both, or differs in size. */
+int sb_pager_match(const sbckpt_snapshot *snapshot, sb_region *const *regions, size_t count,
+                   const sbckpt_volume **volumes, sbckpt_error *error);
+
+/* Starts the loader, once. */
+int sb_pager_prepare_paging(sbckpt_pager *pager, sbckpt_error *error);
+
+/* What the pager had of an origin that it has left. Ending that waits for the store. */
+typedef struct sb_past_origin {
+    sbckpt_snapshot *snapshot;
+    sb_hints *hints;
+} sb_past_origin;
+
+/* Makes `snapshot`, which may be NULL, the origin. It never waits. */
+sb_past_origin sb_pager_set_origin(sbckpt_pager *pager, sbckpt_snapshot *snapshot);
+void sb_past_origin_end(sb_past_origin *past);
+
+/* Starts to fetch what the origin's hints, or the way of loading, call for. */
+void sb_pager_fetch_ahead(sbckpt_pager *pager);
 
 /* loader.c: the threads that read the store. Any thread may queue work, and none waits. */
 
@@ -73,8 +107,8 @@ void sb_loader_prefetch(sb_loader *loader, sb_region *region, uint64_t first, ui
 /* prefetch.c */
 
 /* As sb_region_load(), on the calling thread, for pages in chunks that may not be surveyed. */
-int sb_prefetch_pages(sbckpt_pager *pager, sb_region *region, uint64_t *pages, size_t count,
-                      uint8_t *buffer, sbckpt_error *error);
+int sb_prefetch_pages(sbckpt_pager *pager, sb_region *region, const sbckpt_volume *origin,
+                      uint64_t *pages, size_t count, uint8_t *buffer, sbckpt_error *error);
 
 /* Loads the pages that a hint names. Its opaque argument is the pager. */
 sb_hint_fn sb_prefetch_hinted;

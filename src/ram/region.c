@@ -3,7 +3,6 @@
 #include "ram/region.h"
 
 #include <stdio.h>
-#include <sys/mman.h>
 
 #include "util/error.h"
 
@@ -26,6 +25,8 @@ int sb_region_new(const sbckpt_ram_block *theirs, sb_region **result, sbckpt_err
         .pages = pages,
         .chunks = chunks,
         .anonymous = block.anonymous,
+        .diverged = calloc(chunks, sizeof(sb_pageset)),
+        .pagemap_fd = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .copied = PTHREAD_COND_INITIALIZER,
         .discarded = calloc(chunks, sizeof(sb_pageset)),
@@ -34,7 +35,7 @@ int sb_region_new(const sbckpt_ram_block *theirs, sb_region **result, sbckpt_err
     };
     if (asprintf(&region->name, "ram/%s", block.name) < 0)
         region->name = NULL;
-    if (!region->name || !region->discarded || !region->protection) {
+    if (!region->name || !region->diverged || !region->discarded || !region->protection) {
         sb_region_unref(region);
         return sb_fail_memory(error);
     }
@@ -52,8 +53,15 @@ void sb_region_unref(sb_region *region)
 {
     if (!region || --region->references > 0)
         return;
+    sb_ticker_stop(&region->sweeper);
+    sb_share_close(region->share);
+    sb_close_pointer(&region->pagemap_fd);
+    sb_origin_release(&region->origin);
     free(region->name);
+    free(region->diverged);
     free(region->hashes);
+    free(region->has_hashes);
+    free(region->borrowed);
     free(region->absent);
     free(region->vacant);
     free(region->surveyed);
@@ -65,45 +73,7 @@ void sb_region_unref(sb_region *region)
 sb_fingerprint sb_region_hash(const sb_region *region, const void *page)
 {
     sb_fingerprint hash = sb_page_fingerprint(&region->key, page);
-    return hash ? hash : 1;
-}
-
-int sb_region_set_origin(sb_region *region, const sbckpt_volume *origin, sbckpt_error *error)
-{
-    static const uint8_t zeros[SBCKPT_PAGE_BYTES];
-    region->hashes = calloc(region->pages, sizeof(*region->hashes));
-    if (!region->hashes)
-        return sb_fail_memory(error);
-    region->origin = origin;
-    sb_fingerprint_key_make(&region->key);
-    region->zero_hash = sb_region_hash(region, zeros);
-    return 0;
-}
-
-int sb_region_make_lazy(sb_region *region, const sb_uffd *uffd, sbckpt_error *error)
-{
-    region->absent = calloc(region->chunks, sizeof(sb_pageset));
-    region->vacant = calloc(region->chunks, sizeof(sb_pageset));
-    region->surveyed = calloc(region->chunks, sizeof(bool));
-    if (!region->absent || !region->vacant || !region->surveyed)
-        return sb_fail_memory(error);
-
-    /* In this order, so that the kernel cannot fill in a huge page between the two. */
-    size_t size_bytes = region->pages * SB_PAGE;
-    errno = -sb_uffd_register(uffd, region->address, size_bytes, true);
-    if (errno != 0)
-        return sb_fail_errno(error, "cannot register %s with userfaultfd", region->name);
-    if (madvise(region->address, size_bytes, MADV_DONTNEED) != 0) {
-        int code = sb_fail_errno(error, "cannot discard %s, which may be locked", region->name);
-        sb_uffd_unregister(uffd, region->address, size_bytes);
-        return code;
-    }
-    for (uint64_t chunk = 0; chunk < region->chunks; chunk++)
-        region->absent[chunk] = sb_pageset_range(chunk, 0, region->pages);
-    region->absent_pages = region->pages;
-    region->uffd = uffd;
-    region->lazy = true;
-    return 0;
+    return hash > SB_HASH_BORROWED ? hash : SB_HASH_BORROWED + 1;
 }
 
 void sb_region_retire(sb_region *region)
@@ -124,10 +94,12 @@ sb_pageset sb_region_absent(sb_region *region, uint64_t chunk)
 
 sb_pageset sb_region_unchanged(sb_region *region, uint64_t chunk, const sb_pageset *pages)
 {
-    /* A page's hash is set before it stops being absent, and never again: no lock is needed. */
+    /* Only the caller could change the hash of a page that is not absent, so no lock is needed. */
     const sb_fingerprint *hashes = region->hashes + chunk * SB_CHUNK_PAGES;
-    sb_pageset unchanged = {0};
+    sb_pageset unchanged = sb_region_unwritten(region, chunk, pages);
     SB_EACH_PAGE (page, pages) {
+        if (hashes[page] <= SB_HASH_BORROWED)
+            continue;
         const uint8_t *data = sb_region_page(region, chunk, page);
         if (hashes[page] == region->zero_hash ? sb_is_zero(data, SB_PAGE)
                                               : hashes[page] == sb_region_hash(region, data))
@@ -148,6 +120,7 @@ void sb_region_discard_begin(sb_region *region, uint64_t first, uint64_t end)
         region->absent_pages -= sb_pageset_count(&forgotten);
         region->absent[chunk] = sb_pageset_minus(region->absent[chunk], range);
         region->vacant[chunk] = sb_pageset_or(region->vacant[chunk], range);
+        sb_region_give_back(region, chunk, &range);
     }
 }
 

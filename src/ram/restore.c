@@ -4,12 +4,6 @@
 #include "ram/pager.h"
 #include "util/error.h"
 
-/*
- * Below this a block is firmware, flash or video memory: quick to load, and given
- * to system calls in ways that sbckpt_pager_touch() does not see.
- */
-#define LAZY_BYTES_MIN (32 * SB_MIB)
-
 static const char *const load_names[] = {
     [SBCKPT_LOAD_AUTO] = "auto",
     [SBCKPT_LOAD_LAZY] = "lazy",
@@ -49,31 +43,34 @@ static void restore_free(restore *job)
     free(job->regions);
 }
 
-static int match_block(restore *job, sb_region *region, sbckpt_error *error)
+static int match_block(const sbckpt_snapshot *snapshot, const sb_region *region,
+                       const sbckpt_volume **volume, sbckpt_error *error)
 {
-    const sbckpt_volume *volume;
-    if (sbckpt_snapshot_find_volume(job->snapshot, region->name, &volume, NULL) != 0)
-        return sb_fail(error, -EINVAL, "%s: this machine has %s, and the checkpoint does not",
-                       job->id, region->name);
-    if (sbckpt_volume_size(volume) != region->pages * SB_PAGE)
-        return sb_fail(error, -EINVAL,
-                       "%s: %s has %" PRIu64 " KiB in the checkpoint, and %" PRIu64
-                       " KiB in this machine",
-                       job->id, region->name, sbckpt_volume_size(volume) / SB_KIB,
-                       region->pages * SB_PAGE / SB_KIB);
-    return sb_region_set_origin(region, volume, error);
+    const char *id = sbckpt_snapshot_get_info(snapshot)->id;
+    if (sbckpt_snapshot_find_volume(snapshot, region->name, volume, NULL) != 0)
+        return sb_fail(error, -EINVAL, "%s: this machine has %s, and the checkpoint does not", id,
+                       region->name);
+    if (sbckpt_volume_size(*volume) != region->pages * SB_PAGE)
+        return sb_fail(
+            error, -EINVAL,
+            "%s: %s has %" PRIu64 " KiB in the checkpoint, and %" PRIu64 " KiB in this machine", id,
+            region->name, sbckpt_volume_size(*volume) / SB_KIB, region->pages * SB_PAGE / SB_KIB);
+    return 0;
 }
 
-static int check_none_left(const restore *job, sbckpt_error *error)
+int sb_pager_match(const sbckpt_snapshot *snapshot, sb_region *const *regions, size_t count,
+                   const sbckpt_volume **volumes, sbckpt_error *error)
 {
+    for (size_t i = 0; i < count; i++)
+        SB_TRY(match_block(snapshot, regions[i], &volumes[i], error));
     const sbckpt_volume *volume;
-    for (size_t index = 0; (volume = sbckpt_snapshot_volume_at(job->snapshot, index)); index++) {
+    for (size_t index = 0; (volume = sbckpt_snapshot_volume_at(snapshot, index)); index++) {
         bool is_settled = !sb_has_prefix(sbckpt_volume_name(volume), "ram/");
-        for (size_t i = 0; i < job->count; i++)
-            is_settled |= job->regions[i]->origin == volume;
+        for (size_t i = 0; i < count; i++)
+            is_settled |= volumes[i] == volume;
         if (!is_settled)
             return sb_fail(error, -EINVAL, "%s: the checkpoint has %s, and this machine does not",
-                           job->id, sbckpt_volume_name(volume));
+                           sbckpt_snapshot_get_info(snapshot)->id, sbckpt_volume_name(volume));
     }
     return 0;
 }
@@ -87,13 +84,17 @@ static const sbckpt_ram_block *block_at(const sbckpt_ram_block *blocks, size_t i
 static int match_blocks(restore *job, const sbckpt_ram_block *blocks, sbckpt_error *error)
 {
     job->regions = calloc(job->count + 1, sizeof(sb_region *));
-    if (!job->regions)
+    SB_AUTO_FREE const sbckpt_volume **volumes = calloc(job->count + 1, sizeof(void *));
+    if (!job->regions || !volumes)
         return sb_fail_memory(error);
-    for (size_t i = 0; i < job->count; i++) {
+    for (size_t i = 0; i < job->count; i++)
         SB_TRY(sb_region_new(block_at(blocks, i), &job->regions[i], error));
-        SB_TRY(match_block(job, job->regions[i], error));
+    SB_TRY(sb_pager_match(job->snapshot, job->regions, job->count, volumes, error));
+    for (size_t i = 0; i < job->count; i++) {
+        SB_TRY(sb_region_expect_origin(job->regions[i], error));
+        sb_region_set_origin(job->regions[i], volumes[i]);
     }
-    return check_none_left(job, error);
+    return 0;
 }
 
 /*
@@ -110,18 +111,32 @@ static int fall_back(restore *job, const sbckpt_error *cause, sbckpt_error *erro
     return 0;
 }
 
+int sb_pager_prepare_paging(sbckpt_pager *pager, sbckpt_error *error)
+{
+    if (pager->loader)
+        return 0;
+    if (!pager->options.on_fatal)
+        return sb_fail(error, -EINVAL, "a pager with no on_fatal can only load eagerly");
+    SB_TRY(sb_pager_connect(pager, error));
+    sb_loader *loader;
+    SB_TRY(sb_loader_new(pager, &loader, error));
+    pager->loader = loader;
+    pager->user_mode = pager->uffd.user_mode;
+    return 0;
+}
+
 static int prepare_paging(restore *job, sbckpt_error *error)
 {
-    if (!job->pager->options.on_fatal)
-        return sb_fail(error, -EINVAL, "a pager with no on_fatal can only load eagerly");
     sbckpt_error cause;
-    if (sb_pager_connect(job->pager, &cause) != 0)
+    if (job->pager->options.on_fatal && sb_pager_connect(job->pager, &cause) != 0)
         return fall_back(job, &cause, error);
-    sb_loader *loader;
-    SB_TRY(sb_loader_new(job->pager, &loader, error));
-    job->pager->loader = loader;
-    job->pager->user_mode = job->pager->uffd.user_mode;
-    return 0;
+    return sb_pager_prepare_paging(job->pager, error);
+}
+
+static bool is_shareable(const sbckpt_ram_block *theirs)
+{
+    sbckpt_ram_block block;
+    return sb_options_load(&block, sizeof(block), theirs, NULL) == 0 && block.shareable;
 }
 
 static int restore_region(restore *job, sb_region *region, const sbckpt_ram_block *block,
@@ -129,8 +144,8 @@ static int restore_region(restore *job, sb_region *region, const sbckpt_ram_bloc
 {
     sbckpt_error cause;
     if (job->load != SBCKPT_LOAD_EAGER && region->anonymous &&
-        region->pages * SB_PAGE >= LAZY_BYTES_MIN &&
-        sb_region_make_lazy(region, &job->pager->uffd, &cause) != 0)
+        region->pages * SB_PAGE >= SB_LAZY_BYTES_MIN &&
+        sb_region_start_absent(region, &job->pager->uffd, is_shareable(block), &cause) != 0)
         SB_TRY(fall_back(job, &cause, error));
     if (!region->lazy) {
         sb_backing backing = sb_backing_of(block);
@@ -140,14 +155,50 @@ static int restore_region(restore *job, sb_region *region, const sbckpt_ram_bloc
     return 0;
 }
 
-static int reserve_pager(const restore *job, sbckpt_error *error)
+static int check_unused(const restore *job, sbckpt_error *error)
 {
     SB_LOCKED(&job->pager->lock);
     if (job->pager->origin || job->pager->regions)
         return sb_fail(error, -EBUSY, "%s: this machine has been restored or captured already",
                        job->id);
-    job->pager->origin = sbckpt_snapshot_ref(job->snapshot);
     return 0;
+}
+
+sb_past_origin sb_pager_set_origin(sbckpt_pager *pager, sbckpt_snapshot *snapshot)
+{
+    SB_LOCKED(&pager->lock);
+    if (pager->load == SBCKPT_LOAD_AUTO || pager->load == SBCKPT_LOAD_EAGER)
+        pager->load = pager->loader && !pager->stays_eager ? SBCKPT_LOAD_LAZY : SBCKPT_LOAD_EAGER;
+    if (snapshot == pager->origin)
+        return (sb_past_origin){0};
+    sb_past_origin past = {SB_STEAL(pager->origin), SB_STEAL(pager->hints)};
+    if (snapshot) {
+        pager->origin = sbckpt_snapshot_ref(snapshot);
+        stpcpy(pager->origin_id, sbckpt_snapshot_get_info(snapshot)->id);
+        if (!pager->store)
+            pager->store = sb_store_ref(sbckpt_snapshot_get_store(snapshot));
+    }
+    return past;
+}
+
+void sb_past_origin_end(sb_past_origin *past)
+{
+    sb_hints_stop(past->hints);
+    sb_hints_save(past->hints);
+    sbckpt_snapshot_close(past->snapshot);
+    *past = (sb_past_origin){0};
+}
+
+void sb_pager_fetch_ahead(sbckpt_pager *pager)
+{
+    SB_LOCKED(&pager->lock);
+    if (!pager->origin || pager->load == SBCKPT_LOAD_EAGER)
+        return;
+    if (!pager->hints)
+        pager->hints = sb_hints_start(pager->origin, sb_prefetch_hinted, pager);
+    for (sb_region *region = pager->regions; region; region = region->next)
+        if (pager->load == SBCKPT_LOAD_BACKGROUND && region->absent_pages > 0)
+            sb_loader_prefetch(pager->loader, region, 0, region->pages);
 }
 
 int sbckpt_pager_restore(sbckpt_pager *pager, sbckpt_snapshot *snapshot,
@@ -166,17 +217,17 @@ int sbckpt_pager_restore(sbckpt_pager *pager, sbckpt_snapshot *snapshot,
     SB_CLEANUP(restore_free)
     restore job = {pager, snapshot, info->id, load, load ? load : by_default, NULL, count};
     SB_TRY(match_blocks(&job, blocks, error));
-    if (load != SBCKPT_LOAD_EAGER && !pager->loader)
+    SB_TRY(check_unused(&job, error));
+    if (load != SBCKPT_LOAD_EAGER)
         SB_TRY(prepare_paging(&job, error));
-    SB_TRY(reserve_pager(&job, error));
+    sb_pager_set_origin(pager, snapshot);
     for (size_t i = 0; i < count; i++)
         SB_TRY(restore_region(&job, job.regions[i], block_at(blocks, i), error));
 
-    if (job.load != SBCKPT_LOAD_EAGER)
-        pager->hints = sb_hints_start(snapshot, sb_prefetch_hinted, pager);
-    for (size_t i = 0; i < count && job.load == SBCKPT_LOAD_BACKGROUND; i++)
-        sbckpt_pager_prefetch(pager, job.regions[i]->address, job.regions[i]->pages * SB_PAGE);
-    SB_LOCKED(&pager->lock);
+    pthread_mutex_lock(&pager->lock);
     pager->load = job.load;
+    pager->stays_eager = job.load == SBCKPT_LOAD_EAGER;
+    pthread_mutex_unlock(&pager->lock);
+    sb_pager_fetch_ahead(pager);
     return 0;
 }

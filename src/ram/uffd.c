@@ -15,6 +15,10 @@
 #define USERFAULTFD_IOC_NEW _IO(0xAA, 0x00)
 #endif
 
+#ifndef UFFD_FEATURE_WP_HUGETLBFS_SHMEM /* before Linux 5.19 */
+#define UFFD_FEATURE_WP_HUGETLBFS_SHMEM (1 << 12)
+#endif
+
 #define OPEN_FLAGS (O_CLOEXEC | O_NONBLOCK)
 
 static int open_privileged(void)
@@ -53,6 +57,8 @@ int sb_uffd_open(sb_uffd *uffd, bool allow_user_mode, sbckpt_error *error)
         return -EPERM;
     }
     *uffd = (sb_uffd){fd, user_mode, !user_mode && protection_holds(&api)};
+    uffd->can_share = (api.features & UFFD_FEATURE_MINOR_SHMEM) &&
+                      (!uffd->can_protect || (api.features & UFFD_FEATURE_WP_HUGETLBFS_SHMEM));
     return 0;
 }
 
@@ -61,11 +67,12 @@ static int control(const sb_uffd *uffd, unsigned long request, void *argument)
     return ioctl(uffd->fd, request, argument) == 0 ? 0 : -errno;
 }
 
-int sb_uffd_register(const sb_uffd *uffd, void *address, size_t length_bytes, bool missing)
+int sb_uffd_register(const sb_uffd *uffd, void *address, size_t length_bytes, sb_uffd_mode mode)
 {
     struct uffdio_register request = {
         .range = {(uintptr_t)address, length_bytes},
-        .mode = (missing ? UFFDIO_REGISTER_MODE_MISSING : 0) |
+        .mode = (mode >= SB_UFFD_MISSING ? UFFDIO_REGISTER_MODE_MISSING : 0) |
+                (mode == SB_UFFD_UNMAPPED ? UFFDIO_REGISTER_MODE_MINOR : 0) |
                 (uffd->can_protect ? UFFDIO_REGISTER_MODE_WP : 0),
     };
     return control(uffd, UFFDIO_REGISTER, &request);
@@ -103,6 +110,22 @@ ssize_t sb_uffd_copy(const sb_uffd *uffd, void *address, const void *data, size_
             return done ? (ssize_t)done : result;
         if (request.copy > 0)
             done += (size_t)request.copy;
+    }
+    return (ssize_t)done;
+}
+
+ssize_t sb_uffd_continue(const sb_uffd *uffd, void *address, size_t length_bytes)
+{
+    size_t done = 0;
+    while (done < length_bytes) {
+        struct uffdio_continue request = {
+            .range = {(uintptr_t)address + done, length_bytes - done},
+        };
+        int result = control(uffd, UFFDIO_CONTINUE, &request);
+        if (result != 0 && result != -EAGAIN)
+            return done ? (ssize_t)done : result;
+        if (request.mapped > 0)
+            done += (size_t)request.mapped;
     }
     return (ssize_t)done;
 }

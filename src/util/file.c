@@ -117,6 +117,26 @@ int sb_private_folder_open(const char *variable, const char *fallback, int *fd, 
     return *fd < 0 ? sb_fail_errno(error, "cannot open %s (%s)", path, variable) : 0;
 }
 
+int sb_cache_folder_open(const char *purpose, int *fd, sbckpt_error *error)
+{
+    SB_AUTO_CLOSE int parent = -1;
+    SB_TRY(sb_private_folder_open("SBCKPT_CACHE", "cache", &parent, error));
+    char name[32];
+    snprintf(name, sizeof(name), "%s-%u", purpose, geteuid());
+    mkdirat(parent, name, 0700);
+    SB_AUTO_CLOSE int folder =
+        openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    struct stat status;
+    if (folder < 0 || fstat(folder, &status) < 0)
+        return sb_fail_errno(error, "cannot use %s in SBCKPT_CACHE", name);
+    if (status.st_uid != geteuid() || (status.st_mode & 077))
+        return sb_fail(error, -EPERM, "%s in SBCKPT_CACHE is not private to this user", name);
+    *fd = folder;
+    folder = -1;
+    return 0;
+}
+
 int sb_spill_open(int *fd, sbckpt_error *error)
 {
     SB_AUTO_CLOSE int folder = -1;

@@ -34,6 +34,9 @@ bool sb_file_read_text(const char *path, char *text, size_t size);
 int sb_private_folder_open(const char *variable, const char *fallback, int *fd,
                            sbckpt_error *error);
 
+/* Opens the folder `purpose`-UID in SBCKPT_CACHE, and fails unless it is this user's alone. */
+int sb_cache_folder_open(const char *purpose, int *fd, sbckpt_error *error);
+
 /* A new file in SBCKPT_SPILL that has no name, so that a crash leaves nothing behind. */
 int sb_spill_open(int *fd, sbckpt_error *error);
 

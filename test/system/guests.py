@@ -148,8 +148,18 @@ def first_difference(a, b):
 
 def assert_equals_reference(vm, node, reference):
     """Every RAM block and disk of a stopped guest is as in `reference`. Returns their names."""
-    dump = node.folder / "dump"
-    vm.qmp("x-sbckpt-dump", dir=str(dump))
+    vm.qmp("x-sbckpt-dump", dir=str(node.folder / "dump"))
+    return assert_dump_equals(node.folder / "dump", reference)
+
+
+def rewind_and_compare(vm, node, snapshot, source=None):
+    """Compares in the rewind's own pause, so the guest may be running. Returns QEMU's answer."""
+    loaded = vm.qmp("sbckpt-load", id=snapshot, x_dump=str(node.folder / "dump"))
+    assert_dump_equals(node.folder / "dump", (source or node).folder / "reference" / snapshot)
+    return loaded
+
+
+def assert_dump_equals(dump, reference):
     names = sorted(file.name for file in reference.iterdir())
     assert sorted(file.name for file in dump.iterdir()) == names
     for name in names:

@@ -294,7 +294,8 @@ static void pages_that_a_failed_copy_did_install_are_not_absent(void **state)
     assert_ok(sb_uffd_zero(region->uffd, guest_page(vm, 2), SB_PAGE)); /* the copy stops here */
     size_t loaded;
     SB_AUTO_FREE uint8_t *buffer = aligned_alloc(SB_PAGE, 4 * SB_PAGE);
-    assert_fails(sb_region_load(region, (uint64_t[]){0, 1, 2, 3}, 4, buffer, &loaded, &test_error),
+    assert_fails(sb_region_load(region, region->origin, (uint64_t[]){0, 1, 2, 3}, 4, buffer,
+                                &loaded, &test_error),
                  -EIO, "cannot install");
     assert_int_equal(guest_paging(vm).absent_pages, GUEST_PAGES - 2);
     assert_true(guest_reads_right(vm, 0, 2));

@@ -2,7 +2,7 @@
 /*
  * The part of libsbckpt for a hypervisor: the program that owns a guest's RAM and
  * devices, as QEMU does. With it the hypervisor takes checkpoints, restores RAM
- * lazily, joins a group and answers its guest's requests.
+ * lazily, rewinds, joins a group and answers its guest's requests.
  *
  * A program that only reads, writes or maintains stores needs none of this, and
  * the headers for such programs never include it. The conventions are those of
@@ -20,5 +20,6 @@
 #include <sbckpt/hypervisor/port.h>
 #include <sbckpt/hypervisor/producer.h>
 #include <sbckpt/hypervisor/recording.h>
+#include <sbckpt/hypervisor/rewind.h>
 
 #endif

@@ -84,4 +84,11 @@ SBCKPT_API int sbckpt_snapshot_clone(sbckpt_snapshot *snapshot, const char *seri
 SBCKPT_API int sbckpt_series_request(sbckpt_store *store, const char *series, bool stop,
                                      char id[SBCKPT_ID_BYTES], sbckpt_error *error);
 
+/*
+ * Asks the series' running guest in the same way to take a checkpoint, `saved`, and then to go to
+ * the checkpoint `id`. Waits until it has.
+ */
+SBCKPT_API int sbckpt_series_rewind(sbckpt_store *store, const char *series, const char *id,
+                                    char saved[SBCKPT_ID_BYTES], sbckpt_error *error);
+
 #endif

@@ -19,7 +19,7 @@
 /* The snapshot at which a job ends. */
 typedef struct sb_job_end {
     char id[SBCKPT_ID_BYTES]; /* "" if there is none */
-    uint64_t number;
+    uint64_t number, parent_number;
     bool is_boundary; /* a checkpoint, or a final image */
     bool final;
     int64_t guest_time_ns;
@@ -55,7 +55,8 @@ struct sbckpt_job {
 
     /* What QEMU's events have told. With -no-shutdown there are several, and the last counts. */
     char shutdown_reason[32];
-    int host_signal; /* that reached QEMU from anywhere */
+    char swapped_id[SBCKPT_ID_BYTES]; /* its last checkpoint, after "commit --stop" */
+    int host_signal;                  /* that reached QEMU from anywhere */
     bool reached_end;
     json_t *intervals; /* as the report has them; NULL without that option */
     json_t *failure;   /* the report's "status" and "message" of a replay or a join; or NULL */

@@ -94,6 +94,16 @@ static void incoming_add(sb_command *command, const sbckpt_job_options *options,
                    keeps_vmgenid ? ",keep-vmgenid=on" : "");
 }
 
+static void producer_add(sb_command *command, const sbckpt_job_options *options)
+{
+    const char *keep_last = sb_command_text(command, ",keep-last=%" PRIu64, options->keep_last);
+    sb_command_add(command, "-object", "sbckpt,id=sbckpt%s%s%s%s%s%s",
+                   sb_command_member(command, "series", options->series), command->store_options,
+                   sb_command_member(command, "interval", options->interval),
+                   options->append ? ",append=on" : "", options->keep_last ? keep_last : "",
+                   sb_command_member(command, "keep-within", options->keep_within));
+}
+
 /*
  * Whether the job ends where the recording's work is done. One that goes on as a new run or among
  * other guests is no repeat, and one under KVM cannot be counted: those end by guest time.
@@ -124,10 +134,7 @@ static void command_draw(sbckpt_job *job, const char *id)
     sb_command_add_machine(command);
     incoming_add(command, options, id);
     if (options->series)
-        sb_command_add(command, "-object", "sbckpt,id=sbckpt%s%s%s",
-                       sb_command_member(command, "series", options->series),
-                       command->store_options,
-                       sb_command_member(command, "interval", options->interval));
+        producer_add(command, options);
 }
 
 static void replay_add(sbckpt_job *job)

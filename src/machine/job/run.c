@@ -76,6 +76,8 @@ static void event_note(sbckpt_job *job, const char *event, json_t *data)
     } else if (strcmp(event, "SBCKPT_JOB_SHUTDOWN") == 0) {
         job->host_signal = (int)json_integer_value(json_object_get(data, "host-signal"));
         job->reached_end |= json_is_true(json_object_get(data, "reached-until"));
+    } else if (strcmp(event, "SBCKPT_SWAPPED_OUT") == 0) {
+        snprintf(job->swapped_id, sizeof(job->swapped_id), "%s", text_get(data, "id"));
     } else if (strcmp(event, "SBCKPT_REPLAYED") == 0) {
         job->reached_end = strcmp(text_get(data, "next"), job->end.id) == 0;
         sb_job_note_interval(job, data);
@@ -132,6 +134,11 @@ static int exit_status_decide(const sbckpt_job *job, int status, sbckpt_job_outc
     }
     if (strcmp(reason, "guest-shutdown") == 0 || job->reached_end)
         return EXIT_SUCCESS;
+    if (*job->swapped_id) {
+        snprintf(outcome->message, sizeof(outcome->message),
+                 "the guest was swapped out to %s; restore that to go on", job->swapped_id);
+        return EXIT_FAILURE;
+    }
     snprintf(outcome->message, sizeof(outcome->message),
              "QEMU exited before the guest powered off%s%s", *reason ? ": " : "", reason);
     return EXIT_FAILURE;

@@ -11,11 +11,22 @@
 /* They all go into one argument of QEMU, which Linux limits. */
 #define LEGS_MAX 1000
 
+/* Returns UINT64_MAX if the parent is not known, and 0 if it is in another series. */
+static uint64_t parent_number(const sbckpt_info *info)
+{
+    size_t length = strlen(info->series);
+    if (!info->parent)
+        return UINT64_MAX;
+    bool is_in_series = sb_has_prefix(info->parent, info->series) && info->parent[length] == '@';
+    return is_in_series ? strtoull(info->parent + length + 1, NULL, 10) : 0;
+}
+
 static int end_note(void *opaque, const sbckpt_info *info)
 {
     sb_job_end *end = opaque;
     *end = (sb_job_end){
         .number = info->number,
+        .parent_number = parent_number(info),
         .is_boundary = info->kind == SBCKPT_CHECKPOINT || info->final,
         .final = info->final,
         .guest_time_ns = info->guest_time_ns,
@@ -31,9 +42,11 @@ static int next_note(void *opaque, const sbckpt_info *info)
     return ((sb_job_end *)opaque)->is_boundary ? FOUND : 0;
 }
 
-static bool is_of_earlier_run(const sbckpt_info *start, const sb_job_end *end)
+/* The guest was booted again, or rewound. */
+static bool is_of_other_run(const sbckpt_info *start, const sb_job_end *end)
 {
-    return !end->final && end->guest_time_ns < start->guest_time_ns;
+    return end->parent_number < start->number ||
+           (!end->final && end->guest_time_ns < start->guest_time_ns);
 }
 
 static int next_find(sbckpt_store *store, const sbckpt_info *start, bool wait, sb_job_end *end,
@@ -45,7 +58,7 @@ static int next_find(sbckpt_store *store, const sbckpt_info *start, bool wait, s
         return sb_fail(error, -ENOENT, "%s has no next checkpoint%s", start->id,
                        wait ? ", and its series has no writer to take one"
                             : "; --wait waits for one");
-    if (result == FOUND && is_of_earlier_run(start, end))
+    if (result == FOUND && is_of_other_run(start, end))
         return sb_fail(error, -ENOENT, "%s has no next checkpoint: %s is of another run", start->id,
                        end->id);
     return result == FOUND ? 0 : result;
@@ -60,7 +73,7 @@ static int named_find(sbckpt_store *store, const sbckpt_info *start, const char 
     if (wait)
         SB_TRY(sbckpt_snapshot_wait(store, id, 0, resolved, error));
     SB_TRY(sbckpt_snapshot_describe(store, wait ? resolved : id, end_note, end, error));
-    if (end->number <= start->number || !end->is_boundary || is_of_earlier_run(start, end))
+    if (end->number <= start->number || !end->is_boundary || is_of_other_run(start, end))
         return sb_fail(error, -EINVAL, "--until takes a later checkpoint of the run of %s, not %s",
                        start->id, end->id);
     return 0;
@@ -88,11 +101,15 @@ static int leg_note(void *opaque, const sbckpt_info *info)
     const listing *l = opaque;
     sb_leg leg = {0};
     end_note(&leg.end, info);
-    if (info->number >= l->job->end.number)
+    if (info->number > l->job->end.number)
         return FOUND;
-    if (!leg.end.is_boundary)
-        return 0;
-    if (leg.end.final || is_of_earlier_run(sbckpt_snapshot_get_info(l->job->checkpoint), &leg.end))
+    bool is_last = info->number == l->job->end.number;
+    size_t count = l->job->legs.count;
+    bool branches = count > 0 && leg.end.parent_number < l->job->legs.items[count - 1].end.number;
+    if (!branches && (is_last || !leg.end.is_boundary))
+        return is_last ? FOUND : 0;
+    if (branches || leg.end.final ||
+        is_of_other_run(sbckpt_snapshot_get_info(l->job->checkpoint), &leg.end))
         return sb_fail(l->error, -EINVAL,
                        "--until takes a later checkpoint of the run of %s, not %s", l->job->id,
                        l->job->end.id);

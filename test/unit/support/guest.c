@@ -57,7 +57,7 @@ static sbckpt_ram_block block_map(const char *name, uint64_t pages, guest_option
     assert_ptr_not_equal(address, MAP_FAILED);
     madvise(address, size, options.small_pages ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
     return SBCKPT_INIT(sbckpt_ram_block, .name = name, .address = address, .size_bytes = size,
-                       .anonymous = !options.shared);
+                       .anonymous = !options.shared, .shareable = options.shareable);
 }
 
 static void note_fatal(void *opaque, const sbckpt_error *cause)
@@ -92,6 +92,7 @@ void guest_free(guest *vm)
     guest_halt(vm);
     assert_ok(guest_close_producer(vm));
     assert_ok(sbckpt_disk_close(vm->disk, &test_error));
+    sbckpt_rewinder_free(vm->rewinder);
     sbckpt_pager_free(vm->pager);
     munmap(vm->blocks[0].address, GUEST_PAGES * SB_PAGE);
     munmap(vm->blocks[1].address, GUEST_ROM_PAGES * SB_PAGE);

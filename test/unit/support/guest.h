@@ -15,6 +15,7 @@
 #define GUEST_PAGES (16 * 512 + 3) /* large enough to be lazy, and not whole chunks */
 #define GUEST_ROM_PAGES 8          /* a second block, whose pages follow */
 #define GUEST_ALL_PAGES (GUEST_PAGES + GUEST_ROM_PAGES)
+#define GUEST_COPY_PAGES 1024 /* a rewind copies no more */
 #define GUEST_SNAPSHOTS_MAX 256
 #define GUEST_TINY_MEMORY (32 * SB_MIB) /* a producer's least: it stages under half of RAM */
 
@@ -24,6 +25,7 @@ typedef void guest_hook(guest *vm);
 typedef struct guest_options {
     bool small_pages;
     bool shared; /* RAM is not anonymous */
+    bool shareable;
     bool no_userfaultfd, allow_user_mode;
     uint64_t page_timeout_ns;
 } guest_options;
@@ -41,6 +43,7 @@ struct guest {
     guest_store *home;
     sbckpt_pager *pager;
     sbckpt_producer *producer;
+    sbckpt_rewinder *rewinder;
     sbckpt_ram_block blocks[2];
     sbckpt_disk *disk;
     uint8_t *shadow;
@@ -54,6 +57,11 @@ struct guest {
     atomic_bool is_stopped;
     atomic_uint begins, pauses, failures, stables, swap_outs, fatals;
     sbckpt_error fatal;
+
+    /* Of a rewind. */
+    const uint8_t *target; /* its copy */
+    atomic_int loads_to_fail;
+    sbckpt_rewound outcome;
 
     bool keeps_no_copies;
     uint8_t *copies[GUEST_SNAPSHOTS_MAX]; /* by number */
@@ -90,6 +98,9 @@ void guest_halt(guest *vm);
 
 /* Restores a checkpoint that `source` took. */
 int guest_restore(guest *vm, const guest *source, const char *id, sbckpt_load load);
+
+/* Rewinds to a checkpoint that `source` took. `result` may be NULL. */
+int guest_rewind(guest *vm, const guest *source, const char *id, sbckpt_rewind_result *result);
 
 /* Opens and starts the producer; the host and the pager are filled in. */
 int guest_produce(guest *vm, const char *series, sbckpt_producer_options options);

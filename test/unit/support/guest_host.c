@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* The test machine as a producer's host. */
+/* The test machine as the host of a producer and of a rewinder. */
 #include "support/guest.h"
 
 #include "util/error.h"
@@ -120,6 +120,77 @@ int guest_produce(guest *vm, const char *series, sbckpt_producer_options options
     if (result != 0)
         sbckpt_producer_close(SB_STEAL(vm->producer), NULL);
     return result;
+}
+
+static int rewind_begin(void *opaque, sbckpt_snapshot *target, sbckpt_parts *parts,
+                        sbckpt_error *error)
+{
+    (void)target, (void)error;
+    list_parts(opaque, parts);
+    return 0;
+}
+
+static int rewind_pause(void *opaque, sbckpt_error *error)
+{
+    return host_pause(opaque, SBCKPT_SAVE_NOW, error);
+}
+
+static int rewind_save(void *opaque, sbckpt_error *error)
+{
+    (void)opaque, (void)error;
+    return 0;
+}
+
+/* As a device does that hands back its buffers, it writes to RAM. */
+static void rewind_reset(void *opaque, bool undoes)
+{
+    (void)undoes;
+    guest *vm = opaque;
+    uint64_t page = test_random(&vm->seed) % GUEST_PAGES;
+    *(volatile uint8_t *)guest_page(vm, page) ^= 0xff;
+    vm->log[0][page / 64] |= UINT64_C(1) << (page % 64);
+}
+
+static void rewind_changed(void *opaque, size_t block, uint64_t first_page, uint64_t count)
+{
+    const guest *vm = opaque;
+    assert_true((first_page + count) * SB_PAGE <= vm->blocks[block].size_bytes);
+}
+
+static int rewind_load(void *opaque, bool undoes, sbckpt_error *error)
+{
+    (void)undoes;
+    guest *vm = opaque;
+    (void)guest_reads_right(vm, test_random(&vm->seed) % GUEST_PAGES, 1);
+    if (vm->loads_to_fail == 0)
+        return 0;
+    vm->loads_to_fail--;
+    return sb_fail(error, -ENOEXEC, "a device says no");
+}
+
+static void rewind_resume(void *opaque, sbckpt_rewound outcome)
+{
+    guest *vm = opaque;
+    vm->outcome = outcome;
+    if (outcome == SBCKPT_REWOUND_WHOLE)
+        guest_copy(vm->shadow, vm->target);
+    pthread_rwlock_unlock(&vm->running);
+}
+
+int guest_rewind(guest *vm, const guest *source, const char *id, sbckpt_rewind_result *result)
+{
+    sbckpt_rewind_host host =
+        SBCKPT_INIT(sbckpt_rewind_host, .begin = rewind_begin, .end = host_end,
+                    .log_read = host_log_read, .pause = rewind_pause, .save = rewind_save,
+                    .reset = rewind_reset, .changed = rewind_changed, .load = rewind_load,
+                    .resume = rewind_resume);
+    if (!vm->rewinder)
+        assert_ok(sbckpt_rewinder_new(vm->pager, &host, vm, &vm->rewinder, &test_error));
+    vm->target = source->copies[strtoull(strchr(id, '@') + 1, NULL, 10)];
+    vm->outcome = SBCKPT_REWOUND_NOT;
+    sbckpt_rewind_options options =
+        SBCKPT_INIT(sbckpt_rewind_options, .store = vm->home->store, .producer = vm->producer, .copy_bytes = GUEST_COPY_PAGES * SB_PAGE);
+    return sbckpt_rewind(vm->rewinder, id, &options, result, &test_error);
 }
 
 int guest_close_producer(guest *vm)

@@ -14,23 +14,17 @@ const cli_option cli_global_options[] = {
 
 extern const cli_command command_init, command_doctor, command_env, command_import, command_export,
     command_copy, command_clone, command_commit, command_tag, command_diff, command_ls,
-    command_info, command_resolve, command_stats, command_du, command_restore, command_wait,
-    command_watch, command_prefetch, command_agent, command_rm, command_prune, command_gc,
-    command_verify, command_repair;
+    command_info, command_resolve, command_stats, command_du, command_restore, command_rewind,
+    command_wait, command_watch, command_prefetch, command_agent, command_rm, command_prune,
+    command_gc, command_verify, command_repair;
 
 /* In the order of --help. */
 const cli_command *const cli_commands[] = {
-    &command_init,     &command_doctor,
-    &command_env,      &command_import,
-    &command_export,   &command_copy,
-    &command_clone,    &command_commit,
-    &command_tag,      &command_diff,
-    &command_ls,       &command_info,
-    &command_resolve,  &command_stats,
-    &command_du,       &command_restore,
-    &command_wait,     &command_watch,
-    &command_prefetch, &command_agent,
-    &command_rm,       &command_prune,
-    &command_gc,       &command_verify,
-    &command_repair,   NULL,
+    &command_init,    &command_doctor, &command_env,   &command_import,
+    &command_export,  &command_copy,   &command_clone, &command_commit,
+    &command_tag,     &command_diff,   &command_ls,    &command_info,
+    &command_resolve, &command_stats,  &command_du,    &command_restore,
+    &command_rewind,  &command_wait,   &command_watch, &command_prefetch,
+    &command_agent,   &command_rm,     &command_prune, &command_gc,
+    &command_verify,  &command_repair, NULL,
 };

@@ -61,6 +61,8 @@ static int options_check(cli *c, const sbckpt_job_options *options)
         CLI_TRY(sbckpt_series_name_check(options->series, &c->error));
     if (options->interval && !options->series)
         return cli_fail_usage(c, "--interval needs --series, to say where the checkpoints go");
+    if ((options->append || options->keep_last || options->keep_within) && !options->series)
+        return cli_fail_usage(c, "--append, --keep-last and --keep-within need --series");
     if (options->load && !is_load_mode(options->load))
         return cli_fail_usage(c, "--load is auto, lazy, background or eager, not \"%s\"",
                               options->load);
@@ -68,6 +70,7 @@ static int options_check(cli *c, const sbckpt_job_options *options)
         CLI_TRY(sbckpt_series_name_check(options->member, &c->error));
     if (options->deadline && !options->member)
         return cli_fail_usage(c, "--deadline needs --member");
+    CLI_TRY(cli_duration(c, "keep-within", &unused_ns));
     CLI_TRY(cli_duration(c, "deadline", &unused_ns));
     return cli_duration(c, "interval", &unused_ns);
 }
@@ -87,6 +90,8 @@ static int options_parse(cli *c, sbckpt_job_options *options)
         .report = cli_text(c, "report"),
         .series = cli_text(c, "series"),
         .interval = cli_text(c, "interval"),
+        .append = cli_flag(c, "append"),
+        .keep_within = cli_text(c, "keep-within"),
         .load = cli_text(c, "load"),
         .member = cli_text(c, "member"),
         .deadline = cli_text(c, "deadline"),
@@ -95,6 +100,7 @@ static int options_parse(cli *c, sbckpt_job_options *options)
         .dry_run = cli_flag(c, "dry-run"),
     };
     CLI_TRY(end_parse(c, options));
+    CLI_TRY(cli_number(c, "keep-last", 1, INT64_MAX, &options->keep_last));
     CLI_TRY(options_check(c, options));
     return cli_size(c, "rate", &options->rate_bytes);
 }
@@ -195,6 +201,11 @@ const cli_command command_restore = {
             {"report", "FILE", "write there, as JSON, how each interval joined"},
             {"series", "NAME", "go on taking checkpoints, into this series"},
             {"interval", "DURATION", "between those checkpoints (default: on request only)"},
+            {"append", NULL, "go on in that series even if ID is not its newest checkpoint"},
+            {"keep-last", "N", "keep only that series' newest N snapshots, and tagged ones",
+             .only_once = true},
+            {"keep-within", "DURATION", "keep those within this time of its newest",
+             .only_once = true},
             {"load", "MODE", "auto, lazy, background or eager (default: auto)"},
             {"rate", "SIZE", "load RAM in the background, at most this much a second"},
             {"member", "SERIES", "ID is a group: run this guest of it, once all are there"},

@@ -33,7 +33,7 @@ class Stack(NamedTuple):
 
 _LIBRARY = """
     include util backend pack tree catalog reader hints writer prefetch gc copy verify free disk
-    ram doctor group capture join port process image machine
+    ram doctor group capture rewind join port process image machine
 """
 _STACKS = (
     Stack(Path("src"), "", _LIBRARY.split()),

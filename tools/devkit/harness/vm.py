@@ -148,6 +148,12 @@ class VM:
             raise DevkitError(f"{snapshot} failed: {event.data}\n{self.stderr.tail()}")
         return snapshot
 
+    def rewind(self, snapshot: str, **arguments: object) -> Any:
+        """Returns QEMU's answer. Nothing that the guest has printed so far is matched later."""
+        loaded = self.qmp("sbckpt-load", id=snapshot, **arguments)
+        self.console.skip()
+        return loaded
+
     def expect(self, pattern: str, timeout_s: float = DEFAULT_TIMEOUT_S) -> re.Match[str]:
         """Waits for the console's next match of a regular expression."""
         with self._explained():

@@ -35,6 +35,11 @@ typedef struct sbckpt_ram_block {
     bool has_file;
     int fd;
     uint64_t file_offset_bytes;
+    /*
+     * A lazy restore may map an anonymous block anew, so that it shares the pages that it has
+     * not written with this user's other copies. That drops any madvise() and memory policy.
+     */
+    bool shareable;
 } sbckpt_ram_block;
 
 typedef enum sbckpt_load {
@@ -120,6 +125,12 @@ SBCKPT_API void sbckpt_pager_save_hints(sbckpt_pager *pager);
 SBCKPT_API void sbckpt_pager_touch(sbckpt_pager *pager, const void *address, size_t length_bytes);
 
 /*
+ * The host's dirty log has stopped, or has had another reader. The next checkpoint or rewind
+ * then looks at all pages. Not while one is under way. Accepts NULL.
+ */
+SBCKPT_API void sbckpt_pager_forget_writes(sbckpt_pager *pager);
+
+/*
  * Go around whatever gives whole pages back to the kernel, as a balloon does.
  * The pager saves what a checkpoint still needs, forgets what was not loaded,
  * and counts the range as dirty. The producer's pause must not fall between the
@@ -139,17 +150,18 @@ SBCKPT_API bool sbckpt_pager_is_waiting(sbckpt_pager *pager);
 
 typedef struct sbckpt_pager_status {
     size_t size;
-    const char *origin;        /* the id that was restored, or NULL; it is the pager's */
+    const char *origin;        /* the id that was last loaded, or NULL; it is the pager's */
     sbckpt_load load;          /* how: never AUTO after a restore */
     bool user_mode;            /* see allow_user_mode */
     uint64_t total_pages;      /* of the restored blocks */
-    uint64_t loaded_pages;     /* read from the store; holes do not count */
+    uint64_t loaded_pages;     /* from the store or another copy; holes do not count */
     uint64_t absent_pages;     /* neither loaded, nor yet known to be holes */
     uint64_t prefetched_pages; /* of the loaded: hinted, or queued */
     uint64_t faults;           /* on missing pages */
     uint64_t store_faults;     /* of those: had to ask the store */
     uint64_t store_wait_ns;    /* their total wait */
     uint64_t write_faults;     /* on protected pages */
+    uint64_t shared_pages;     /* in memory that other copies can use, as of a moment ago */
 } sbckpt_pager_status;
 
 /* Fills as much as status->size has room for: start from SBCKPT_INIT(). Never waits. */

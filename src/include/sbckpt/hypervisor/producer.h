@@ -75,6 +75,9 @@ typedef struct sbckpt_page_use {
 SBCKPT_API void sbckpt_parts_set_uses(sbckpt_parts *parts, const sbckpt_page_use *uses,
                                       size_t count);
 
+/* On any thread; must not block. `failure` is NULL on success; else `id` may be "". */
+typedef void sbckpt_saved_fn(void *opaque, const char *id, const sbckpt_error *failure);
+
 /*
  * All run on the producer's thread, unless they say otherwise. One that
  * fails returns a negative errno value and puts the cause in error->message.
@@ -163,6 +166,13 @@ typedef struct sbckpt_host {
      */
     int (*hold_frames)(void *opaque, sbckpt_error *error);
     void (*release_frames)(void *opaque);
+
+    /*
+     * Another process asks for an sbckpt_rewind() that `saves_first`. Call `done` once, with the
+     * id that was saved, before the producer is closed; `id` is lent until then. On any thread;
+     * must not block. If NULL, that is refused.
+     */
+    void (*rewind)(void *opaque, const char *id, sbckpt_saved_fn *done, void *context);
 } sbckpt_host;
 
 typedef struct sbckpt_producer_options {
@@ -197,9 +207,6 @@ SBCKPT_API int sbckpt_producer_start(sbckpt_producer *producer, sbckpt_error *er
 
 /* 0 means on request only. */
 SBCKPT_API void sbckpt_producer_set_interval(sbckpt_producer *producer, uint64_t interval_ns);
-
-/* On any thread; must not block. `failure` is NULL on success; else `id` may be "". */
-typedef void sbckpt_saved_fn(void *opaque, const char *id, const sbckpt_error *failure);
 
 typedef struct sbckpt_save_options {
     size_t size;

@@ -41,6 +41,10 @@ typedef struct sbckpt_job_options {
     bool step_clock;
     bool keep_vmgenid; /* implied by `until` without `series` */
     bool dry_run;      /* prepare a command that needs nothing of the job, and never start it */
+
+    bool append; /* to `series`, whatever its newest checkpoint */
+    uint64_t keep_last;
+    const char *keep_within;
 } sbckpt_job_options;
 
 typedef struct sbckpt_job_outcome {

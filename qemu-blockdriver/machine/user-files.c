@@ -7,7 +7,6 @@
 #include "qemu/osdep.h"
 #include "exec/memory.h"
 #include "exec/ramblock.h"
-#include "hw/boards.h"
 #include "qapi/error.h"
 #include "qemu/error-report.h"
 #include "qemu/madvise.h"
@@ -15,8 +14,7 @@
 #include "sbckpt/block/drives.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/ram.h"
-#include "sbckpt/restore/user-files.h"
-#include "system/hostmem.h"
+#include "sbckpt/machine/user-files.h"
 
 static GSList *created_files;   /* of struct stat */
 static bool are_detached;
@@ -56,19 +54,6 @@ static bool file_is_ours(int fd)
     return file.st_nlink == 0;
 }
 
-/* What QEMU advised for the old mapping went with it. */
-static void block_advise(RAMBlock *block)
-{
-    HostMemoryBackend *backend = (HostMemoryBackend *)
-        object_dynamic_cast(block->mr->owner, TYPE_MEMORY_BACKEND);
-
-    qemu_madvise(block->host, block->max_length, QEMU_MADV_HUGEPAGE);
-    qemu_madvise(block->host, block->max_length, QEMU_MADV_DONTFORK);
-    if (backend ? !backend->dump : !machine_dump_guest_core(current_machine)) {
-        qemu_madvise(block->host, block->max_length, QEMU_MADV_DONTDUMP);
-    }
-}
-
 /* A memfd takes the file's place and number, so the block stays what it was. */
 static bool block_detach(RAMBlock *block, Error **errp)
 {
@@ -86,7 +71,8 @@ static bool block_detach(RAMBlock *block, Error **errp)
                  MAP_FIXED | sharing, fd, block->fd_offset) != MAP_FAILED &&
             dup3(fd, block->fd, O_CLOEXEC) >= 0;
     if (moved) {
-        block_advise(block);
+        qemu_madvise(block->host, block->max_length, QEMU_MADV_HUGEPAGE);
+        sbqemu_ram_advise(block);
     } else {
         error_setg_errno(errp, errno, "cannot map it");
     }
@@ -118,4 +104,27 @@ int sbqemu_user_files_detach(sbckpt_error *error)
         }
     }
     return 0;
+}
+
+bool sbqemu_user_files_allow_rewind(Error **errp)
+{
+    g_autoptr(GPtrArray) blocks = sbqemu_ram_blocks();
+
+    for (unsigned i = 0; i < blocks->len; i++) {
+        RAMBlock *block = blocks->pdata[i];
+
+        if (qemu_ram_is_named_file(block) && qemu_ram_is_shared(block) &&
+            !file_is_ours(block->fd)) {
+            error_setg(errp, "it would overwrite the file of %s, which was "
+                       "there before QEMU; restore the checkpoint instead",
+                       block->idstr);
+            return false;
+        }
+    }
+    return true;
+}
+
+void sbqemu_user_files_detach_flash(void)
+{
+    are_detached = true;
 }
