@@ -122,6 +122,7 @@ int sbqemu_finish(int status);
 
 /* These go in the other direction, and the series defines them. */
 bool qemu_suspend_requested_get(void);
+void qemu_system_drop_guest_requests(void);
 void qemu_system_powerdown_notify(void);
 extern const VMStateDescription vmstate_e1000_replay;
 extern const VMStateDescription vmstate_e1000e_replay;

@@ -252,6 +252,7 @@ void sbqemu_pause_end_loaded(bool may_run, bool still_holds)
         runstate_set(RUN_STATE_RUNNING);
         runstate_set(RUN_STATE_PAUSED);
     } else if (!still_holds && state.before != RUN_STATE_DEBUG) {
+        runstate_set(RUN_STATE_PRELAUNCH);
         runstate_set(RUN_STATE_FINISH_MIGRATE);
         runstate_set(RUN_STATE_PAUSED);
     }

@@ -110,7 +110,6 @@ int sbqemu_producer_start(SbckptProducer *producer, sbckpt_error *error)
     if (producer->store) {
         return 0;
     }
-    sbqemu_rewind_await();
     producer->store =
         sbqemu_drives_get_store(qapi_SbckptProperties_base(producer->options),
                                 error);
@@ -213,6 +212,7 @@ SbckptProducer *sbqemu_producer_new(SbckptProperties *options, Error **errp)
         error_setg(errp, "keep-within: %s", error.message);
         return NULL;
     }
+    sbqemu_rewind_await();
     if (current) {
         error_setg(errp, "there is a producer already, on series '%s'",
                    current->options->series);

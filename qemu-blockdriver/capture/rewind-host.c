@@ -98,6 +98,9 @@ static const char *refusal(const SbckptRewindSetting *setting)
     if (global_dirty_tracking & GLOBAL_DIRTY_DIRTY_RATE) {
         return "the dirty rate is being measured";
     }
+    if (sbqemu_ram_is_used_by_kernel() != setting->kernel_uses_ram) {
+        return "a dump or vhost has been started meanwhile";
+    }
     if (sbqemu_net_is_held()) {
         return "the guest's group is being checkpointed";
     }
@@ -322,6 +325,7 @@ static void host_resume(void *opaque, sbckpt_rewound outcome)
         sbqemu_note_load(outcome == SBCKPT_REWOUND_WHOLE);
     }
     if (outcome == SBCKPT_REWOUND_WHOLE) {
+        qemu_system_drop_guest_requests();
         sbqemu_drives_refresh_sizes();
         sbqemu_net_load(g_steal_pointer(&job.frames));
         sbqemu_generation_load(&job.generation);

@@ -94,6 +94,7 @@ void sbqemu_rewind_start(const SbckptRewind *request, SbckptProducer *producer)
     setting.keeps_vmgenid = request->keep_vmgenid == ON_OFF_AUTO_AUTO ?
                             sbqemu_generation_was_kept() :
                             request->keep_vmgenid == ON_OFF_AUTO_ON;
+    setting.kernel_uses_ram = sbqemu_ram_is_used_by_kernel();
     setting.dump_dir = request->dump_dir;
     current.request = *request;
     current.id = producer && !strchr(request->id, '@') ?
@@ -103,7 +104,7 @@ void sbqemu_rewind_start(const SbckptRewind *request, SbckptProducer *producer)
         SBCKPT_INIT(sbckpt_rewind_options, .store = setting.store,
                     .producer = producer ? producer->handle : NULL,
                     .saves_first = request->saves_first,
-                    .kernel_uses_ram = sbqemu_ram_is_used_by_kernel());
+                    .kernel_uses_ram = setting.kernel_uses_ram);
     current.result = SBCKPT_INIT(sbckpt_rewind_result);
     qemu_thread_create(&thread, "sbckpt-rewind", rewind_run, NULL,
                        QEMU_THREAD_DETACHED);

@@ -37,6 +37,7 @@ void sbqemu_rewind_finish(void);
 typedef struct SbckptRewindSetting {
     sbckpt_store *store;
     bool keeps_vmgenid;
+    bool kernel_uses_ram;
     const char *dump_dir;
     bool is_cancelled;
 } SbckptRewindSetting;

@@ -315,11 +315,12 @@ sb_pageset sb_block_find_untouched(sb_block *block, uint64_t chunk, const sb_pag
 {
     sb_pageset untouched, *mapped = &block->chunks[chunk].mapped;
     sb_pageset own = sb_pageset_minus(*pages, sb_region_borrowed(block->region, chunk, pages));
-    if (sb_backing_find_untouched(&block->backing, block->memory->pagemap_fd, chunk, &own,
-                                  &untouched))
-        *mapped = sb_pageset_or(*mapped, sb_pageset_minus(own, untouched));
-    else
+    bool is_known = sb_backing_find_untouched(&block->backing, block->memory->pagemap_fd, chunk,
+                                              &own, &untouched);
+    if (!is_known)
         sb_block_map(block, chunk, &own);
+    else if (!block->region->share) /* where only sb_block_map() makes that last */
+        *mapped = sb_pageset_or(*mapped, sb_pageset_minus(own, untouched));
     return untouched;
 }
 

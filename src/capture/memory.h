@@ -125,12 +125,10 @@ void sb_block_take_directly(sb_block *block, uint64_t chunk, const sb_pageset *p
  */
 sb_pageset sb_block_drop_absent(sb_block *block, uint64_t chunk);
 
-/* Has the kernel map pages, which takes no memory unless they are a file's or borrowed. None may be
- * absent. */
+/* Has the kernel map pages, none absent. That takes memory only in a file or a share. */
 void sb_block_map(sb_block *block, uint64_t chunk, const sb_pageset *pages);
 
-/* Those of `pages`, none of them absent, that nothing backs. The rest become mapped, unless they
- * are borrowed. */
+/* Those of `pages`, none absent, that nothing backs. Outside a share, the rest become mapped. */
 sb_pageset sb_block_find_untouched(sb_block *block, uint64_t chunk, const sb_pageset *pages);
 
 /* Those of `pages` that are known to be holes in the volume that a new block starts from. */

@@ -192,12 +192,18 @@ sb_pageset sb_region_unwritten(sb_region *region, uint64_t chunk, const sb_pages
     return unwritten;
 }
 
-/* The write changes nothing, and is atomic because the guest may be writing too. */
+/*
+ * The write changes nothing, and is atomic because the guest may be writing too. Whole chunks are
+ * asked for when all RAM is, so their zeros are kept from taking memory where that can be done.
+ */
 __attribute__((no_sanitize("thread"))) void sb_region_privatize(sb_region *region, uint64_t chunk,
                                                                 const sb_pageset *pages)
 {
-    sb_pageset borrowed = sb_region_borrowed(region, chunk, pages);
-    SB_EACH_PAGE (page, &borrowed)
-        __atomic_fetch_or((volatile uint8_t *)sb_region_page(region, chunk, page), 0,
-                          __ATOMIC_RELAXED);
+    if (!region->share)
+        return;
+    bool is_whole = sb_pageset_count(pages) == SB_CHUNK_PAGES;
+    SB_EACH_PAGE (page, pages)
+        if (!is_whole || !sb_share_block(region->share, chunk * SB_CHUNK_PAGES + page))
+            __atomic_fetch_or((volatile uint8_t *)sb_region_page(region, chunk, page), 0,
+                              __ATOMIC_RELAXED);
 }

@@ -162,7 +162,10 @@ void sb_region_give_back(sb_region *region, uint64_t chunk, const sb_pageset *pa
 sb_pageset sb_region_borrowed(sb_region *region, uint64_t chunk, const sb_pageset *pages);
 sb_pageset sb_region_unwritten(sb_region *region, uint64_t chunk, const sb_pageset *pages);
 
-/* Gives each borrowed one of `pages` memory of its own, which the kernel does not unmap. */
+/*
+ * Keeps pages that are mapped from being unmapped, as a borrowed one may be by the kernel, and one
+ * of zeros when another copy frees the share's page. Most get memory of their own.
+ */
 void sb_region_privatize(sb_region *region, uint64_t chunk, const sb_pageset *pages);
 
 /* protect.c */

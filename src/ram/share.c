@@ -201,6 +201,13 @@ sb_pin sb_share_pin(sb_share *share, uint64_t page, sb_ref ref, bool claims)
     return state & STATE_FILLED ? SB_PIN_FILLED : SB_PIN_EMPTY;
 }
 
+bool sb_share_block(sb_share *share, uint64_t page)
+{
+    const sb_ref none = {UINT64_MAX, UINT32_MAX, SB_SLOTS_MAX - 1};
+    slot *place = slot_get(share, page);
+    return place && (slot_claim(place, none) || slot_is_for(place, none));
+}
+
 static uint64_t sample_rank(uint64_t page)
 {
     return XXH3_64bits(&page, sizeof(page));

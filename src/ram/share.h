@@ -44,6 +44,8 @@ typedef enum sb_pin {
 
 /* Pins a slot if it is this record's. If it is nobody's, `claims` makes it so. */
 sb_pin sb_share_pin(sb_share *share, uint64_t page, sb_ref ref, bool claims);
+/* Gives a slot that is nobody's to no record, so that it is never filled or freed. */
+bool sb_share_block(sb_share *share, uint64_t page);
 /* Writes a run of pinned slots. */
 bool sb_share_fill(sb_share *share, uint64_t first, size_t count, const void *data);
 void sb_share_unpin(sb_share *share, uint64_t chunk, const sb_pageset *pages);

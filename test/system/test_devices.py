@@ -2,7 +2,8 @@
 """Each storage, network and display device that is accepted is captured whole while Linux works it.
 
 A write that the dirty log misses shows against the copy that was taken inside the pause. State
-that a device leaves out shows when the restored guest, which checks all its data, carries on.
+that a device leaves out shows when the restored or rewound guest, which checks all its data,
+carries on.
 """
 
 import ctypes
@@ -14,7 +15,7 @@ import pytest
 
 from devkit import paths
 from devkit.harness.node import GUEST_READY, KERNEL_ARGUMENTS
-from guests import assert_equals_reference, producer, reference_checkpoint
+from guests import assert_equals_reference, producer, reference_checkpoint, rewind_and_compare
 
 ALLOWED_DEVICE = 2
 SLOW_S = 240
@@ -217,7 +218,13 @@ def exercise(node, rig, restores):
         assert_equals_reference(copy, node, node.folder / "reference" / snapshot)
         assert_carries_on(copy)
         copy.kill()
+        vm.qmp("cont")
+        vm.console.skip()
+        assert_rounds_pass(vm, 2)
+        rewind_and_compare(vm, node, snapshot)
+        vm.console.skip()
         assert_carries_on(vm)
+    assert "CORRUPT" not in vm.console.text
     return vm
 
 

@@ -168,6 +168,22 @@ def test_each_rewind_has_a_new_generation_id_unless_it_is_kept(node, dir_store):
         assert vm.qmp("query-vm-generation-id")["guid"] == guid
 
 
+def test_flash_goes_back_and_its_file_does_not(node, dir_store):
+    variables = node.folder / "variables"
+    variables.write_bytes(b"\xff" * (128 << 10))
+    (node.folder / "code").write_bytes(b"\xf4" * (128 << 10))
+    flash = ("if=pflash,format=raw,file=code,readonly=on", "if=pflash,format=raw,file=variables")
+    vm = node.qemu(*BARE, "-drive", flash[0], "-drive", flash[1], *producer("job"))
+    checkpoint = reference_checkpoint(vm)
+    vm.qmp("stop")
+    variables.write_bytes(b"\x01" * (128 << 10))
+    for _ in range(2):
+        rewind_and_compare(vm, node, checkpoint)
+    for command in ("cont", "stop", "cont"):
+        vm.qmp(command)
+    assert set(variables.read_bytes()) == {1}
+
+
 def test_a_guest_that_asked_for_its_checkpoint_is_told_that_it_is_back(node, dir_store):
     vm = boot_with_port(node, *port(), *producer("job"))
     vm.send("sbckpt-guest checkpoint")

@@ -128,3 +128,12 @@ def test_no_file_of_the_user_is_overwritten(node, dir_store):
     backend = ("-object", "memory-backend-file,id=ram,size=32M,mem-path=memory,share=on")
     vm = node.qemu(*BARE, *backend, "-machine", "memory-backend=ram", *producer("job"))
     refused(vm, "would overwrite the file", "sbckpt-load", id=vm.checkpoint())
+
+
+def test_a_rewind_mends_what_a_failed_loadvm_has_stopped(node, dir_store):
+    vm = node.qemu(*BARE, *producer("job"))
+    checkpoint = vm.checkpoint()
+    vm.qmp("object-del", id="ck")
+    assert "Error" in vm.hmp("loadvm nothing")
+    vm.rewind(checkpoint)
+    assert run_state(vm) == "paused"

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Rewinding, against the shadow of the test machine. */
 /* Label: threaded */
+/* Rewinding, against the shadow of the test machine. */
 #include <stdio.h>
 
 #include "ram/pager.h"
@@ -153,7 +153,8 @@ static void rewind_at_random(history *run)
 static void step_take(history *run)
 {
     guest *vm = run->vm;
-    uint64_t count = 1 + pick(run, pick(run, 3) ? 200 : 3000), first = pick(run, GUEST_PAGES - count);
+    uint64_t count = 1 + pick(run, pick(run, 3) ? 200 : 3000),
+             first = pick(run, GUEST_PAGES - count);
     switch (pick(run, 10)) {
     case 0:
     case 1:
@@ -207,7 +208,8 @@ static void a_running_guest_with_timed_checkpoints_is_rewound(void **state)
     guest *source = source_make();
     guest *vm = guest_new(guest_store_open(source->home), (guest_options){.shareable = true});
     assert_ok(guest_restore(vm, source, "job@1", SBCKPT_LOAD_BACKGROUND));
-    assert_ok(guest_produce(vm, "branch", (sbckpt_producer_options){.interval_ns = SB_MILLISECOND}));
+    assert_ok(
+        guest_produce(vm, "branch", (sbckpt_producer_options){.interval_ns = SB_MILLISECOND}));
     guest_run(vm, 8000);
     for (uint64_t round = 0; round < 6; round++) {
         assert_ok(guest_rewind(vm, source, id_of(1 + round % 3).text, NULL));
@@ -226,8 +228,14 @@ static void a_running_guest_with_timed_checkpoints_is_rewound(void **state)
     guest_finish(source);
 }
 
-TEST_MAIN(TEST(the_cost_follows_what_differs),
-          TEST(a_page_on_its_way_from_the_old_origin_is_not_installed),
-          TEST(a_machine_that_cannot_be_put_back_is_made_whole_by_the_next_rewind),
-          TEST(any_mix_of_writes_checkpoints_and_rewinds_is_exact),
-          TEST(a_running_guest_with_timed_checkpoints_is_rewound))
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_cost_follows_what_differs),
+        cmocka_unit_test(a_page_on_its_way_from_the_old_origin_is_not_installed),
+        cmocka_unit_test(a_machine_that_cannot_be_put_back_is_made_whole_by_the_next_rewind),
+        cmocka_unit_test(any_mix_of_writes_checkpoints_and_rewinds_is_exact),
+        cmocka_unit_test(a_running_guest_with_timed_checkpoints_is_rewound),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

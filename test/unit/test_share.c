@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
-/* Copies that borrow pages from one share. */
 /* Label: threaded */
+/* Copies that borrow pages from one share. */
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -28,19 +28,19 @@ static guest *copy_make(const guest *source, const char *id)
     return vm;
 }
 
-static sb_share *share_of(const guest *vm)
+static sb_region *region_of(const guest *vm)
 {
-    const sb_region *region = vm->pager->regions;
+    sb_region *region = vm->pager->regions;
     while (!region->lazy)
         region = region->next;
     assert_non_null(region->share);
-    return region->share;
+    return region;
 }
 
 static uint64_t share_pages(const guest *vm)
 {
     struct stat status;
-    assert_int_equal(fstat(sb_share_fd(share_of(vm)), &status), 0);
+    assert_int_equal(fstat(sb_share_fd(region_of(vm)->share), &status), 0);
     return (uint64_t)status.st_blocks * 512 / SB_PAGE;
 }
 
@@ -99,7 +99,8 @@ static void a_page_that_the_kernel_has_unmapped_is_not_taken_for_zeros(void **st
     assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
     pages_unmap(vm, 1000, 2000);
     assert_ok(guest_produce(vm, "copy", (sbckpt_producer_options){0}));
-    assert_int_equal(guest_checkpoint(vm).whole_pages, 6); /* the kernel and the state */
+    guest_checkpoint(vm);
+    assert_int_equal(guest_status(vm).dirty_pages, 0);
 
     vm->before_pause = dirty_much;
     vm->after_pause = unmap_and_write;
@@ -107,6 +108,38 @@ static void a_page_that_the_kernel_has_unmapped_is_not_taken_for_zeros(void **st
     guest_checkpoint(vm);
     assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
     guest_free(vm);
+    guest_finish(source);
+}
+
+static bool is_mapped(const guest *vm, uint64_t page)
+{
+    SB_AUTO_CLOSE int pagemap_fd = sb_pagemap_open();
+    sb_backing backing = sb_backing_of(&vm->blocks[0]);
+    sb_pageset one = sb_pageset_range(page / SB_CHUNK_PAGES, page, page + 1), untouched;
+    assert_true(
+        sb_backing_find_untouched(&backing, pagemap_fd, page / SB_CHUNK_PAGES, &one, &untouched));
+    return sb_pageset_is_empty(&untouched);
+}
+
+static void zeros_that_must_stay_mapped_outlast_the_pages_of_another_copy(void **state)
+{
+    (void)state;
+    guest *source = source_make();
+    guest_write(source, 7000, 1);
+    guest_write(source, 7500, 1);
+    guest_checkpoint(source);
+    guest *vm = copy_make(source, "job@1"), *other = copy_make(source, "job@3");
+    assert_true(guest_reads_right(vm, 0, GUEST_PAGES));
+    assert_true(guest_reads_right(other, 7000, 1));
+    for (uint64_t chunk = 7000 / SB_CHUNK_PAGES; chunk <= 7500 / SB_CHUNK_PAGES; chunk++) {
+        sb_pageset all = sb_pageset_range(chunk, 0, GUEST_PAGES);
+        sb_region_privatize(region_of(vm), chunk, &all);
+    }
+    assert_true(guest_reads_right(other, 7500, 1));
+    guest_discard(other, 7000, 501);
+    assert_true(is_mapped(vm, 7000) && is_mapped(vm, 7500));
+    guest_free(vm);
+    guest_free(other);
     guest_finish(source);
 }
 
@@ -132,11 +165,19 @@ static void a_slot_keeps_its_first_record(void **state)
         sb_share_unpin(share, 1, &one);
     assert_int_equal(sb_share_pin(share, 599, ours, false), SB_PIN_FILLED);
 
-    assert_null(sb_share_attach(&(sb_share_key){.store_id = 1, .pages = 600}, dup(sb_share_fd(share))));
+    assert_null(
+        sb_share_attach(&(sb_share_key){.store_id = 1, .pages = 600}, dup(sb_share_fd(share))));
     assert_null(sb_share_attach(&key, memfd_create("other", MFD_CLOEXEC)));
     sb_share_close(share);
 }
 
-TEST_MAIN(TEST(each_copy_has_its_own_checkpoint_and_its_own_writes),
-          TEST(a_page_that_the_kernel_has_unmapped_is_not_taken_for_zeros),
-          TEST(a_slot_keeps_its_first_record))
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_copy_has_its_own_checkpoint_and_its_own_writes),
+        cmocka_unit_test(a_page_that_the_kernel_has_unmapped_is_not_taken_for_zeros),
+        cmocka_unit_test(zeros_that_must_stay_mapped_outlast_the_pages_of_another_copy),
+        cmocka_unit_test(a_slot_keeps_its_first_record),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -85,9 +85,10 @@ class Resident:
     other: float = 0
 
 
-def resident(pid: int) -> Resident:
+def resident(pid: int, field: str = "Rss") -> Resident:
+    """`field` is one of /proc/PID/smaps."""
     found = Resident()
-    mapping = r"^(\w+)-\w+ (\S+) (?s:.*?)^Size: +(\d+) (?s:.*?)^Rss: +(\d+)"
+    mapping = rf"^(\w+)-\w+ (\S+) (?s:.*?)^Size: +(\d+) (?s:.*?)^{field}: +(\d+)"
     smaps = Path(f"/proc/{pid}/smaps").read_text()
     # A mapping that grows while the file is read can be listed twice.
     by_start = {start: rest for start, *rest in re.findall(mapping, smaps, re.MULTILINE)}

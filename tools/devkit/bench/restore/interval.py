@@ -54,7 +54,7 @@ def _used_mib(node: Node, checkpoint: str) -> float:
     return sum(byte < 0x80 for byte in steps) / 3 / 256
 
 
-def _record(bench: Bench, store: RadosStore, workload: str) -> Interval:
+def record(bench: Bench, store: RadosStore, workload: str) -> Interval:
     with bench.node(store) as node:
         guest = Guest(node)
         guest.work(workload, 0 if bench.quick else BALLAST_MIB)
@@ -162,7 +162,7 @@ def measure(bench: Bench, store: RadosStore) -> list[Table]:
     sharing = Table("Eight restores on a node", SHARING_METHOD)
     for workload in ("compile", "database"):
         if bench.wants(f"interval: {workload}"):
-            interval = _record(bench, store, workload)
+            interval = record(bench, store, workload)
             _report(times, costs, workload, interval.used_mib, _compare(bench, store, interval))
             one, eight = (_read_mib(bench, store, interval, count) for count in (1, 8))
             sharing.rows.append(

@@ -41,13 +41,18 @@ def forget_hints(store: RadosStore) -> None:
 
 
 def restore(
-    bench: Bench, store: RadosStore, checkpoint: str, units: int, hints: bool = True
+    bench: Bench,
+    store: RadosStore,
+    checkpoint: str,
+    units: int,
+    hints: bool = True,
+    qemu: Sequence[str] = (),
 ) -> Figures:
     """Restores by id, on a node with a cold cache."""
     with bench.node(store) as node:
         before = host.ceph_reads(store.cluster)
         env = {} if hints else {"SBCKPT_HINTS": "off"}
-        guest = Guest(node, *TRACE_START, by_id=checkpoint, env=env)
+        guest = Guest(node, *TRACE_START, *qemu, by_id=checkpoint, env=env)
         figures = follow(guest, units)
         info = guest.vm.qmp("query-sbckpt")["restore"]
         [disk] = guest.vm.qmp("query-blockstats")
