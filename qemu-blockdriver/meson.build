@@ -17,6 +17,7 @@ if have_block
 
   system_ss.add(libsbckpt, files(
     'block/drives.c',
+    'bytes.c',
     'capture/arrays.c',
     'capture/commands.c',
     'capture/exit.c',

@@ -89,6 +89,10 @@ static int producer_open(SbckptProducer *producer, sbckpt_error *error)
     if (!sbqemu_ram_pager(error)) {
         return error->code;
     }
+    if (sbqemu_replay_is_on()) {
+        return sbqemu_error_setf(error, -ENOEXEC,
+                                 "a replay cannot take checkpoints");
+    }
     if (!sbqemu_capture_check(producer->store, &err)) {
         return sbqemu_error_take(error, -ENOEXEC, err);
     }

@@ -26,6 +26,7 @@
 #include "sbckpt/machine/ram.h"
 #include "sbckpt/machine/user-files.h"
 #include "sbckpt/main-thread.h"
+#include "sbckpt/replay/replay.h"
 #include "system/replay.h"
 #include "system/runstate.h"
 
@@ -44,6 +45,7 @@ static struct {
     Devices theirs, ours;
     SbckptGeneration generation;
     sbckpt_frames *frames;
+    SbckptReplayPlace *place;   /* if this is a replay */
     bool is_loading;
     const char *loading_id;
 } job;
@@ -73,7 +75,7 @@ static const char *drives_refusal(void)
         }
     }
     SBCKPT_FOR_EACH_NODE(bs) {
-        if (bdrv_dirty_bitmap_first(bs)) {
+        if (bdrv_has_named_bitmaps(bs)) {
             return "a drive's dirty bitmap would not see its disk change";
         }
     }
@@ -85,8 +87,8 @@ static const char *refusal(const SbckptRewindSetting *setting)
     if (setting->is_cancelled) {
         return "QEMU is exiting";
     }
-    if (replay_mode != REPLAY_MODE_NONE) {
-        return "the guest is being recorded or replayed";
+    if (replay_mode != REPLAY_MODE_NONE && !sbqemu_replay_is_on()) {
+        return "the guest is being recorded, or replayed from a file";
     }
     if (runstate_check(RUN_STATE_INMIGRATE) || migration_is_running() ||
         migration_in_incoming_postcopy()) {
@@ -164,7 +166,8 @@ static void begin_in_main(void *opaque)
     BeginArgs *args = opaque;
 
     if (rewind_is_possible(args->setting, &args->err) &&
-        machine_check(&args->err) && sbqemu_log_start(&args->err)) {
+        machine_check(&args->err) &&
+        (job.place || sbqemu_log_start(&args->err))) {
         job.description = sbqemu_machine_describe();
         blocks_list(args->parts);
         sbqemu_drives_add(args->parts);
@@ -192,6 +195,7 @@ static void end_in_main(void *unused)
 
 static void host_end(void *opaque)
 {
+    sbqemu_replay_place_close(job.place);
     sbqemu_main_post(end_in_main, NULL);
 }
 
@@ -204,6 +208,12 @@ static int target_read(sbckpt_error *error)
     sbckpt_machine_free(machine);
     if (ret < 0 && ret != -EPROTO) {
         return ret;
+    }
+    if (sbqemu_replay_is_on()) {
+        job.place = sbqemu_replay_place_open(job.target, error);
+        if (!job.place) {
+            return error->code;
+        }
     }
     job.theirs.guest_time_ns =
         sbckpt_snapshot_get_info(job.target)->guest_time_ns;
@@ -223,7 +233,8 @@ static int host_begin(void *opaque, sbckpt_snapshot *target,
     if (ret == 0) {
         sbqemu_main_call(begin_in_main, &args);
         ret = args.err ? sbqemu_error_take(error, -ENOEXEC, args.err) :
-              sbqemu_generation_choose(target, args.setting->keeps_vmgenid,
+              sbqemu_generation_choose(target,
+                                       args.setting->keeps_vmgenid || job.place,
                                        &job.generation, error);
     }
     if (ret < 0) {
@@ -262,6 +273,9 @@ static int host_pause(void *opaque, sbckpt_error *error)
     if (cause) {
         return sbqemu_error_setf(error, -ENOEXEC, "%s", cause);
     }
+    if (job.place) {
+        sbqemu_replay_leave();
+    }
     return sbqemu_pause_begin(false) ? 0 :
            sbqemu_error_setf(error, -EAGAIN, "the guest cannot pause now");
 }
@@ -283,6 +297,9 @@ static void host_reset(void *opaque, bool undoes)
 
     job.is_loading = true;
     qemu_system_reset(SHUTDOWN_CAUSE_SNAPSHOT_LOAD);
+    if (job.place) {
+        sbqemu_replay_leave();
+    }
     for (unsigned i = 0; i < job.blocks->len; i++) {
         if (sizes[i] != qemu_ram_get_used_length(job.blocks->pdata[i])) {
             qemu_ram_resize(job.blocks->pdata[i], sizes[i], &error_abort);
@@ -330,6 +347,9 @@ static void host_resume(void *opaque, sbckpt_rewound outcome)
         sbqemu_net_load(g_steal_pointer(&job.frames));
         sbqemu_generation_load(&job.generation);
         sbqemu_unsaved_note_rewind();
+        if (job.place) {
+            sbqemu_replay_take_up(job.place);
+        }
     }
     if (setting->dump_dir && !sbqemu_dump(setting->dump_dir, &err)) {
         error_report_err(err);

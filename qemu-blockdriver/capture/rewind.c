@@ -10,6 +10,7 @@
 #include "sbckpt/machine/generation.h"
 #include "sbckpt/machine/ram.h"
 #include "sbckpt/main-thread.h"
+#include "sbckpt/replay/replay.h"
 
 static sbckpt_rewinder *rewinder;
 static SbckptRewindSetting setting;
@@ -27,6 +28,7 @@ static struct {
 
 static void rewind_end(void *unused)
 {
+    sbqemu_replay_check_taken_up(&current.error);
     g_clear_pointer(&current.id, g_free);
     is_idle = true;
     if (current.request.result) {

@@ -12,6 +12,7 @@
 #include "migration/savevm.h"
 #include "migration/vmstate.h"
 #include "qemu/units.h"
+#include "sbckpt/bytes.h"
 #include "sbckpt/capture/arrays.h"
 #include "sbckpt/capture/state.h"
 #include "sbckpt/machine/vcpu.h"
@@ -104,15 +105,10 @@ static bool devices_load(QEMUFile *file, int64_t guest_time_ns)
 
 bool sbqemu_state_load(GBytes *state, int64_t guest_time_ns)
 {
-    g_autoptr(QIOChannelBuffer) buffer = qio_channel_buffer_new(0);
-    QEMUFile *file;
-    bool loaded;
+    QEMUFile *file = sbqemu_file_open_bytes(state);
+    bool loaded = qemu_get_be32(file) == QEMU_VM_FILE_MAGIC &&
+                  qemu_get_be32(file) == QEMU_VM_FILE_VERSION;
 
-    buffer->data = g_bytes_unref_to_data(g_bytes_ref(state), &buffer->usage);
-    buffer->capacity = buffer->usage;
-    file = qemu_file_new_input(QIO_CHANNEL(buffer));
-    loaded = qemu_get_be32(file) == QEMU_VM_FILE_MAGIC &&
-             qemu_get_be32(file) == QEMU_VM_FILE_VERSION;
     if (loaded) {
         cpu_synchronize_all_pre_loadvm();
         loaded = devices_load(file, guest_time_ns);
@@ -124,8 +120,6 @@ bool sbqemu_state_load(GBytes *state, int64_t guest_time_ns)
 GBytes *sbqemu_state_read(sbckpt_snapshot *checkpoint, sbckpt_error *error)
 {
     const sbckpt_volume *volume;
-    g_autofree void *data = NULL;
-    size_t size;
 
     if (sbckpt_snapshot_find_volume(checkpoint, STATE_VOLUME, &volume, NULL) ||
         sbckpt_volume_size(volume) > STATE_BYTES_MAX) {
@@ -133,10 +127,5 @@ GBytes *sbqemu_state_read(sbckpt_snapshot *checkpoint, sbckpt_error *error)
                           sbckpt_snapshot_get_info(checkpoint)->id);
         return NULL;
     }
-    size = sbckpt_volume_size(volume);
-    data = g_malloc(size);
-    if (sbckpt_volume_read(volume, 0, data, size, error) < 0) {
-        return NULL;
-    }
-    return g_bytes_new_take(g_steal_pointer(&data), size);
+    return sbqemu_volume_read_start(volume, STATE_BYTES_MAX, error);
 }

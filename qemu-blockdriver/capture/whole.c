@@ -14,7 +14,6 @@
 #include "sbckpt/capture/producer.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/machine.h"
-#include "sbckpt/replay/replay.h"
 #include "system/kvm.h"
 #include "system/reset.h"
 #include "system/runstate.h"
@@ -23,10 +22,6 @@ static bool load_has_failed;
 
 bool sbqemu_capture_check(sbckpt_store *store, Error **errp)
 {
-    if (sbqemu_replay_is_on()) {
-        error_setg(errp, "a replay cannot take checkpoints");
-        return false;
-    }
     if (kvm_hwpoisoned_mem()) {
         error_setg(errp, "some of the guest's memory has failed in hardware");
         return false;

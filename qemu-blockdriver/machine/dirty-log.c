@@ -24,6 +24,12 @@
 static bool is_started, is_borrowed;
 static bool tlbs_are_stale;
 
+/*
+ * A replay has two readers, since it can be rewound.  For each RAMBlock, these
+ * hold the bits that the other one has taken.
+ */
+static GHashTable *missed_by_borrower, *missed_by_rewinder;
+
 /* A reset refills ROMs through plain pointers, unless it is a rewind's. */
 static void machine_reset(void *opaque)
 {
@@ -64,8 +70,14 @@ bool sbqemu_log_start(Error **errp)
 
 bool sbqemu_log_borrow(Error **errp)
 {
-    is_borrowed = is_borrowed || sbqemu_log_start(errp);
-    sbckpt_pager_forget_writes(sbqemu_ram_pager_peek());
+    if (is_borrowed) {
+        return true;
+    }
+    if (replay_mode == REPLAY_MODE_PLAY) {
+        missed_by_borrower = g_hash_table_new(NULL, NULL);
+        missed_by_rewinder = g_hash_table_new(NULL, NULL);
+    }
+    is_borrowed = sbqemu_log_start(errp);
     return is_borrowed;
 }
 
@@ -142,13 +154,12 @@ static bool range_take(uint64_t first_word, uint64_t pages, uint64_t *bits)
     return found;
 }
 
-void sbqemu_log_read(RAMBlock *block, uint64_t first_page, uint64_t count,
-                     uint64_t *bits, bool paused)
+static void block_read(RAMBlock *block, uint64_t first_page, uint64_t count,
+                       uint64_t *bits, bool paused)
 {
     uint64_t log_page = block->offset / SBCKPT_PAGE_BYTES + first_page;
 
     assert(log_page % WORD_PAGES == 0);
-    log_lock(paused);
     if (count && range_take(log_page / WORD_PAGES, count, bits)) {
         /*
          * KVM reports a page as dirty until it is told of the reading, and then
@@ -162,6 +173,53 @@ void sbqemu_log_read(RAMBlock *block, uint64_t first_page, uint64_t count,
         }
         tlbs_are_stale = true;
     }
+}
+
+static uint64_t *bitmap_for(RAMBlock *block)
+{
+    return g_new0(uint64_t,
+                  block->max_length / SBCKPT_PAGE_BYTES / WORD_PAGES + 1);
+}
+
+static uint64_t *missed_find(GHashTable *missed, RAMBlock *block)
+{
+    if (!g_hash_table_contains(missed, block)) {
+        g_hash_table_insert(missed, block, bitmap_for(block));
+    }
+    return g_hash_table_lookup(missed, block);
+}
+
+static void block_read_as(GHashTable *own, GHashTable *other, RAMBlock *block,
+                          uint64_t first_page, uint64_t count, uint64_t *bits,
+                          bool paused)
+{
+    uint64_t words = DIV_ROUND_UP(count, WORD_PAGES), *ours, *theirs;
+    g_autofree uint64_t *fresh = NULL;
+
+    if (!own) {
+        block_read(block, first_page, count, bits, paused);
+        return;
+    }
+    fresh = g_new0(uint64_t, words);
+    ours = missed_find(own, block) + first_page / WORD_PAGES;
+    theirs = missed_find(other, block) + first_page / WORD_PAGES;
+    block_read(block, first_page, count, fresh, paused);
+    for (uint64_t i = 0; i < words; i++) {
+        bits[i] |= fresh[i] | ours[i];
+        theirs[i] |= fresh[i];
+        ours[i] = 0;
+    }
+    if (count) {
+        bits[words - 1] &= BITMAP_LAST_WORD_MASK(count);
+    }
+}
+
+void sbqemu_log_read(RAMBlock *block, uint64_t first_page, uint64_t count,
+                     uint64_t *bits, bool paused)
+{
+    log_lock(paused);
+    block_read_as(missed_by_rewinder, missed_by_borrower, block, first_page,
+                  count, bits, paused);
     log_unlock(paused);
 }
 
@@ -201,11 +259,11 @@ void sbqemu_log_done(bool paused)
 uint64_t *sbqemu_log_take(RAMBlock *block)
 {
     uint64_t pages = sbqemu_ram_describe(block).size_bytes / SBCKPT_PAGE_BYTES;
-    uint64_t *bits = g_new0(uint64_t, block->max_length / SBCKPT_PAGE_BYTES /
-                                      WORD_PAGES + 1);
+    uint64_t *bits = bitmap_for(block);
 
     sbqemu_log_sync(true);
-    sbqemu_log_read(block, 0, pages, bits, true);
+    block_read_as(missed_by_borrower, missed_by_rewinder, block, 0, pages, bits,
+                  true);
     sbqemu_log_done(true);
     return bits;
 }

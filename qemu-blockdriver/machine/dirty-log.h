@@ -19,7 +19,8 @@ void sbqemu_log_done(bool paused);
 
 /*
  * Starts the log for a replay or a join, after which no producer can have it:
- * each would miss the writes that the other has taken.
+ * each would miss the writes that the other has taken.  A replay's rewinds may
+ * still read it.
  */
 bool sbqemu_log_borrow(Error **errp);
 

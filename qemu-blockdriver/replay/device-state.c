@@ -12,6 +12,7 @@
 #include "migration/qemu-file.h"
 #include "migration/vmstate.h"
 #include "qemu/units.h"
+#include "sbckpt/bytes.h"
 #include "sbckpt/replay/internal.h"
 
 #define VOLUME "replay-state"
@@ -136,35 +137,28 @@ static gboolean state_load(void *path, void *value, void *file)
     return qemu_file_get_error(file) != 0;
 }
 
-static bool states_load(QIOChannelBuffer *buffer)
+/* Without any, the devices are as a migration leaves them. */
+bool sbqemu_replay_state_load(GBytes *state)
 {
-    QEMUFile *file = qemu_file_new_input(QIO_CHANNEL(buffer));
+    QEMUFile *file;
 
+    if (g_bytes_get_size(state) == 0) {
+        return true;
+    }
+    file = sbqemu_file_open_bytes(state);
     states_visit(state_load, file);
     return qemu_fclose(file) == 0;
 }
 
-int sbqemu_replay_state_load(sbckpt_snapshot *checkpoint, sbckpt_error *error)
+GBytes *sbqemu_replay_state_read(sbckpt_snapshot *checkpoint,
+                                 sbckpt_error *error)
 {
     const sbckpt_volume *volume;
-    QIOChannelBuffer *buffer;
-    int ret;
 
-    /* Without it, the devices are as a migration leaves them. */
     if (sbckpt_snapshot_find_volume(checkpoint, VOLUME, &volume, NULL) < 0) {
-        return 0;
+        return g_bytes_new(NULL, 0);
     }
-    buffer = qio_channel_buffer_new(MIN(sbckpt_volume_size(volume),
-                                        VOLUME_BYTES_MAX));
-    buffer->usage = buffer->capacity;
-    ret = sbckpt_volume_read(volume, 0, buffer->data, buffer->usage, error);
-    if (ret == 0 && !states_load(buffer)) {
-        ret = sbqemu_error_setf(error, -EBADMSG, "%s: its " VOLUME " volume "
-                                "is malformed",
-                                sbckpt_snapshot_get_info(checkpoint)->id);
-    }
-    object_unref(buffer);
-    return ret;
+    return sbqemu_volume_read_start(volume, VOLUME_BYTES_MAX, error);
 }
 
 static int awaits_bus_master(Object *obj, void *opaque)

@@ -28,6 +28,9 @@ int sbqemu_replay_log_find(sbckpt_snapshot *snapshot, uint64_t recording,
 /* Fails unless this QEMU can read @log. */
 int sbqemu_replay_log_check(const sbckpt_volume *log, sbckpt_error *error);
 
+/* From now on QEMU finds nothing but marks, and so rests. */
+void sbqemu_replay_log_leave(void);
+
 /* From now on QEMU takes its events from @log, first the one at @offset. */
 typedef void SbckptLostFn(const char *cause);
 void sbqemu_replay_log_read_from(const sbckpt_volume *log, uint64_t offset,
@@ -55,7 +58,11 @@ void sbqemu_replay_frames_drop(void);
 /* False for the few instructions in which saving would spoil a device. */
 bool sbqemu_replay_state_is_savable(void);
 void sbqemu_replay_state_save(sbckpt_parts *parts);
-int sbqemu_replay_state_load(sbckpt_snapshot *checkpoint, sbckpt_error *error);
+
+/* Reading is for any thread, and gives no bytes if the checkpoint has none. */
+GBytes *sbqemu_replay_state_read(sbckpt_snapshot *checkpoint,
+                                 sbckpt_error *error);
+bool sbqemu_replay_state_load(GBytes *state);
 
 /* monitor.c.  Once the guest's ports have their consoles. */
 void sbqemu_replay_monitor_init(void);

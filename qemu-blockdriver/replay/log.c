@@ -162,6 +162,14 @@ static ssize_t marks_read(void *cookie, char *data, size_t length)
     return length;
 }
 
+void sbqemu_replay_log_leave(void)
+{
+    file_replace(NULL, "r", (cookie_io_functions_t) { .read = marks_read });
+    replay_state.instruction_count = 0;
+    replay_state.read_event_id = -1;
+    replay_finish_event();
+}
+
 void sbqemu_replay_log_begin(uint32_t qemu_version, bool is_read)
 {
     is_stored = true;

@@ -10,6 +10,7 @@
 #include "qapi/qapi-events-sbckpt.h"
 #include "qapi/qapi-visit-sbckpt.h"
 #include "qapi/qobject-input-visitor.h"
+#include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "qobject/qdict.h"
 #include "sbckpt/main-thread.h"
@@ -18,7 +19,8 @@
 #include "system/runstate.h"
 
 #define TICK_NS (1 * SCALE_MS)
-#define LISTED_ALL 1
+#define FOUND 1
+#define POLL_US 20
 
 /*
  * Nothing in a replay waits for time to pass.  If the main loop and the vCPU
@@ -26,15 +28,22 @@
  */
 #define IDLE_ITERATIONS_MAX 1000
 
+struct SbckptReplayPlace {
+    sbckpt_snapshot *from, *to;
+    uint64_t offset, end_offset;    /* in the log, just past their marks */
+    GBytes *state;
+};
+
 static struct {
     SbckptReplayOptions *options;
     sbckpt_snapshot *last;
     const sbckpt_volume *log;   /* the last's, which begins with all others */
 
-    GQueue ahead;               /* the ids of the snapshots after @to */
+    SbckptReplayPlace *first;   /* until the devices are loaded */
     sbckpt_snapshot *from;
-    sbckpt_snapshot *to;        /* NULL once the replay is over */
+    sbckpt_snapshot *to;        /* NULL once the replay is over, or is left */
     uint64_t end_offset;        /* in the log, just past the mark of @to */
+    bool is_left;
 
     QEMUTimer tick;
     uint64_t progress;
@@ -81,22 +90,41 @@ bool sbqemu_replay_ignores_shutdown(ShutdownCause cause)
     return play.to && cause == SHUTDOWN_CAUSE_GUEST_SHUTDOWN;
 }
 
-static int interval_open(sbckpt_error *error)
+static int boundary_note(void *id, const sbckpt_info *info)
 {
-    g_autofree char *id = g_queue_pop_head(&play.ahead);
-    const sbckpt_volume *log;
+    if (info->number >= info_of(play.last)->number) {
+        return FOUND;
+    }
+    if (info->kind != SBCKPT_CHECKPOINT) {
+        return 0;
+    }
+    g_strlcpy(id, info->id, SBCKPT_ID_BYTES);
+    return FOUND;
+}
 
-    if (!id) {
-        play.to = sbckpt_snapshot_ref(play.last);
-    } else if (sbckpt_snapshot_open(sbckpt_snapshot_get_store(play.last), id,
-                                    &play.to, error) < 0) {
+/* Opens the snapshot at which the interval from @from ends. */
+static int interval_open(sbckpt_snapshot *from, sbckpt_snapshot **to,
+                         uint64_t *end_offset, sbckpt_error *error)
+{
+    sbckpt_store *store = sbckpt_snapshot_get_store(play.last);
+    const sbckpt_info *start = info_of(from);
+    const sbckpt_volume *log;
+    char id[SBCKPT_ID_BYTES] = "";
+
+    if (start->number + 1 != info_of(play.last)->number &&
+        sbckpt_series_list(store, start->series, start->number, boundary_note,
+                           id, error) < 0) {
         return error->code;
     }
-    if (sbqemu_replay_log_find(play.to, info_of(play.from)->recording, &log,
-                               error) < 0) {
+    if (!*id) {
+        *to = sbckpt_snapshot_ref(play.last);
+    } else if (sbckpt_snapshot_open(store, id, to, error) < 0) {
         return error->code;
     }
-    play.end_offset = sbckpt_volume_size(log);
+    if (sbqemu_replay_log_find(*to, start->recording, &log, error) < 0) {
+        return error->code;
+    }
+    *end_offset = sbckpt_volume_size(log);
     return 0;
 }
 
@@ -151,7 +179,7 @@ static void interval_finish(void)
         replay_end(EXIT_FAILURE);
     } else if (is_last) {
         replay_end(EXIT_SUCCESS);
-    } else if (interval_open(&error) < 0) {
+    } else if (interval_open(play.from, &play.to, &play.end_offset, &error)) {
         sbqemu_report_error_exit(&error);
     }
 }
@@ -238,67 +266,124 @@ static void run_state_changed(void *opaque, bool running, RunState state)
     timer_mod(&play.tick, 0);
 }
 
-static int boundary_note(void *opaque, const sbckpt_info *info)
+static int place_fill(SbckptReplayPlace *place, sbckpt_error *error)
 {
-    if (info->number >= info_of(play.last)->number) {
-        return LISTED_ALL;
-    }
-    if (info->kind == SBCKPT_CHECKPOINT) {
-        g_queue_push_tail(&play.ahead, g_strdup(info->id));
-    }
-    return 0;
-}
-
-static int range_open(sbckpt_snapshot *checkpoint, sbckpt_error *error)
-{
-    sbckpt_store *store = sbckpt_snapshot_get_store(checkpoint);
-    const sbckpt_info *start = info_of(checkpoint);
+    const sbckpt_info *start = info_of(place->from), *last = info_of(play.last);
     const sbckpt_volume *log;
 
-    play.from = sbckpt_snapshot_ref(checkpoint);
-    if (sbqemu_replay_log_find(checkpoint, start->recording, &log, error) ||
-        sbckpt_snapshot_open(store, play.options->until, &play.last, error) ||
-        sbqemu_replay_log_find(play.last, start->recording, &play.log, error) ||
-        sbqemu_replay_log_check(play.log, error)) {
+    if (sbqemu_replay_log_find(place->from, last->recording, &log, error) < 0) {
         return error->code;
     }
-    if (!g_str_equal(start->series, info_of(play.last)->series) ||
-        sbckpt_volume_size(log) >= sbckpt_volume_size(play.log)) {
+    place->offset = sbckpt_volume_size(log);
+    if (!g_str_equal(start->series, last->series) ||
+        place->offset >= sbckpt_volume_size(play.log)) {
         return sbqemu_error_setf(error, -EINVAL, "%s does not come after %s",
-                                 info_of(play.last)->id, start->id);
+                                 last->id, start->id);
     }
-    if (sbckpt_series_list(store, start->series, start->number, boundary_note,
-                           NULL, error) < 0) {
-        return error->code;
+    place->state = sbqemu_replay_state_read(place->from, error);
+    return place->state ?
+           interval_open(place->from, &place->to, &place->end_offset, error) :
+           error->code;
+}
+
+SbckptReplayPlace *sbqemu_replay_place_open(sbckpt_snapshot *checkpoint,
+                                            sbckpt_error *error)
+{
+    SbckptReplayPlace *place = g_new0(SbckptReplayPlace, 1);
+
+    place->from = sbckpt_snapshot_ref(checkpoint);
+    if (place_fill(place, error) < 0) {
+        g_clear_pointer(&place, sbqemu_replay_place_close);
     }
-    return interval_open(error);
+    return place;
+}
+
+void sbqemu_replay_place_close(SbckptReplayPlace *place)
+{
+    if (place) {
+        sbckpt_snapshot_close(place->from);
+        sbckpt_snapshot_close(place->to);
+        g_bytes_unref(place->state);
+        g_free(place);
+    }
+}
+
+void sbqemu_replay_leave(void)
+{
+    sbqemu_watchdog_kick(false);
+    if (!play.is_left) {
+        play.is_left = true;
+        sbckpt_snapshot_close(g_steal_pointer(&play.from));
+        sbckpt_snapshot_close(g_steal_pointer(&play.to));
+        sbqemu_replay_log_leave();
+    }
+    while (replay_has_events() || sbqemu_replay_has_requests(true)) {
+        replay_flush_events();
+        if (!aio_poll(qemu_get_aio_context(), false)) {
+            g_usleep(POLL_US);
+        }
+    }
+}
+
+/* It begins on the checkpoint's own mark, where it rests until it is run. */
+void sbqemu_replay_take_up(SbckptReplayPlace *place)
+{
+    sbckpt_error error;
+
+    if (!sbqemu_replay_state_load(place->state)) {
+        sbqemu_error_setf(&error, -EBADMSG, "%s: its replay-state volume is "
+                          "malformed", info_of(place->from)->id);
+        sbqemu_report_error_exit(&error);
+    }
+    if (play.is_left) {
+        sbqemu_compare_stop();
+        sbqemu_compare_start(&error_fatal);
+    }
+    play.is_left = false;
+    play.from = sbckpt_snapshot_ref(place->from);
+    play.to = sbckpt_snapshot_ref(place->to);
+    play.end_offset = place->end_offset;
+    play.idle_iterations = 0;
+    sbqemu_replay_log_read_from(play.log, place->offset - 1,
+                                sbqemu_replay_lost);
+    sbqemu_watchdog_kick(false);
+}
+
+void sbqemu_replay_check_taken_up(const sbckpt_error *cause)
+{
+    if (play.is_left) {
+        sbqemu_report_error_exit(cause);
+    }
 }
 
 void sbqemu_replay_prepare(sbckpt_snapshot *checkpoint)
 {
+    sbckpt_store *store = sbckpt_snapshot_get_store(checkpoint);
+    uint64_t recording = info_of(checkpoint)->recording;
+    const sbckpt_volume *log;
     sbckpt_error error;
 
-    if (range_open(checkpoint, &error) < 0) {
+    if (sbqemu_replay_log_find(checkpoint, recording, &log, &error) ||
+        sbckpt_snapshot_open(store, play.options->until, &play.last, &error) ||
+        sbqemu_replay_log_find(play.last, recording, &play.log, &error) ||
+        sbqemu_replay_log_check(play.log, &error)) {
         sbqemu_report_error_exit(&error);
     }
+    play.first = sbqemu_replay_place_open(checkpoint, &error);
+    if (!play.first) {
+        sbqemu_report_error_exit(&error);
+    }
+    play.from = play.first->from;
+    play.to = play.first->to;
     sbqemu_compare_start(&error_fatal);
 }
 
-/* It begins on the checkpoint's own mark, where it rests until it is run. */
 void sbqemu_replay_begin(void)
 {
-    const sbckpt_volume *own;
-    sbckpt_error error;
-
-    if (sbqemu_replay_state_load(play.from, &error) < 0) {
-        sbqemu_report_error_exit(&error);
-    }
-    sbckpt_snapshot_find_volume(play.from, SBCKPT_LOG_VOLUME, &own, NULL);
-    sbqemu_replay_log_read_from(play.log, sbckpt_volume_size(own) - 1,
-                                sbqemu_replay_lost);
+    sbqemu_replay_take_up(play.first);
+    g_clear_pointer(&play.first, sbqemu_replay_place_close);
     timer_init_ns(&play.tick, QEMU_CLOCK_REALTIME, tick, NULL);
     qemu_add_vm_change_state_handler(run_state_changed, NULL);
-    sbqemu_watchdog_kick(false);
     sbqemu_watchdog_start(info_of(play.from)->id);
 }
 

@@ -43,6 +43,24 @@ bool sbqemu_replay_is_on(void);
 void sbqemu_replay_prepare(sbckpt_snapshot *checkpoint);
 void sbqemu_replay_begin(void);
 
+/* A checkpoint of the recording, and what the replay needs to go on from it. */
+typedef struct SbckptReplayPlace SbckptReplayPlace;
+
+/* These two are for any thread.  It must come before the replay's end. */
+SbckptReplayPlace *sbqemu_replay_place_open(sbckpt_snapshot *checkpoint,
+                                            sbckpt_error *error);
+void sbqemu_replay_place_close(SbckptReplayPlace *place);
+
+/*
+ * For a rewind: leaves the log, and lets all that was waiting for it run out.
+ * The replay can then only be taken up at a place, once that is loaded.
+ */
+void sbqemu_replay_leave(void);
+void sbqemu_replay_take_up(SbckptReplayPlace *place);
+
+/* Ends the process if the replay has been left and not taken up. */
+void sbqemu_replay_check_taken_up(const sbckpt_error *cause);
+
 /* Before QEMU exits. */
 void sbqemu_replay_finish(void);
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from devkit import paths
 from devkit.harness import DEFAULT_TIMEOUT_S
 from guests import drive, import_base
 from recordings import append_altered
@@ -25,6 +26,8 @@ from simulations import (
     tries,
     use_copy,
 )
+
+BLOCKS = paths.QEMU_PLUGINS / "libblocks.so"
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +51,25 @@ def assert_joined(node, found, count):
     serial = json.loads((node.folder / "serial.json").read_text())
     assert column(found, "instructions") == column(serial, "instructions")
     assert found["totals"]["instructions"] == sum(column(serial, "instructions")) > 0
+
+
+def test_workers_keep_their_qemu_and_count_the_same(node, recording):
+    """A QEMU argument, even an idle one, may carry something over, and so rules that out."""
+    wrapper = node.folder / "counted-qemu"
+    wrapper.write_text(f'#!/bin/sh\necho >>starts\nexec {node.prefix}/bin/qemu-system-x86_64 "$@"\n')
+    wrapper.chmod(0o755)
+    node.env["SBCKPT_QEMU"] = str(wrapper)
+
+    def outputs(out, *more):
+        found = simulate(node, "s", "--plugin", str(BLOCKS), "--jobs", "2", *more, out=out)
+        folders = [node.folder / out / each for each in column(found, "folder")]
+        logs = [sorted((each / "plugin.log").read_text().split("\n")) for each in folders]
+        return logs, [(each / "console").read_text() for each in folders], found["totals"]["instructions"]
+
+    kept = outputs("kept")
+    assert (node.folder / "starts").read_text().count("\n") == 2
+    assert outputs("fresh", "--", "-name", "fresh") == kept
+    assert (node.folder / "starts").read_text().count("\n") == 2 + 5
 
 
 def test_intervals_join_and_the_guests_output_stays_text(node, recording):

@@ -22,10 +22,13 @@ from guests import (
     port,
     producer,
     reference_checkpoint,
+    refused,
     rewind_and_compare,
     run_state,
     start_busy,
+    wait_until,
 )
+from recordings import boot_recorded, matching_intervals, take_checkpoints
 
 PC = ("-m", "128M", "-smp", "2")
 Q35 = (*PC, "-machine", "q35")
@@ -295,3 +298,30 @@ def test_a_hundred_thousand_rewinds_leak_nothing(node, dir_store):
     print(samples)
     for first, last, slack in zip(samples[1], samples[-1], (8192, 2, 4, 2048), strict=True):
         assert last <= first + slack
+
+
+@pytest.mark.parametrize("machine", [(), ("-machine", "q35")], ids=["pc", "q35"])
+def test_a_replay_goes_to_any_checkpoint_of_its_recording(node, dir_store, machine):
+    import_base(node)
+    source = boot_recorded(node, "run", *machine)
+    source.send("workload busy 2 1 1 &")
+    source.expect("busy: round")
+    take_checkpoints(source, 8)
+    source.quit()
+    expected = {each["id"]: each for each in matching_intervals(node, "run")}
+
+    vm = node.restore("run@2", "--exact", "--until", "run@latest", "--hold", qemu=["-S"])
+    choices = random.Random(3)
+    for number in [4, 2, 2, 5, 3, 6, 3]:
+        start = vm.rewind(f"run@{number}")["id"]
+        if choices.random() < 0.6:  # from the middle of the interval, whatever is under way
+            done = vm.qmp("query-replay")["icount"]
+            vm.qmp("replay-break", icount=done + choices.randrange(1, expected[start]["instructions"]))
+            vm.qmp("cont")
+            wait_until(lambda: run_state(vm) == "paused", "the replay is at its break")
+            vm.rewind(start)
+        vm.qmp("cont")
+        replayed = vm.wait_event("SBCKPT_REPLAYED").data
+        assert (replayed["id"], replayed["matches-next"]) == (start, True)
+        assert replayed["instructions"] == expected[start]["instructions"]
+    refused(vm, "does not come after", "sbckpt-load", id="run@latest")

@@ -12,10 +12,14 @@ from typing import Any, Literal, Self
 from cpsim import files, privacy
 from cpsim.intervals import Interval
 from cpsim.plugins import Metrics, Plugin
+from cpsim.store import Snapshot
 
 Status = Literal["ok", "unjoined", "mismatch", "diverged", "failed", "killed", "hung", "cancelled"]
 FINAL: tuple[Status, ...] = ("ok", "unjoined", "mismatch", "diverged")
 """Not worth another try, in which the guest would do the same."""
+
+WORKER_FD = "CPSIM_WORKER_FD"
+"""Names a socket. A job says there that it has ended and is still at hand, and gets another."""
 
 _LOST = "the job was killed outright, or could not start"
 _BY_GUEST_TIME = "cpsim 0.1.0 ended it by guest time, and not where its work was done"
@@ -51,12 +55,15 @@ class Order:
     """Which `cpsim run` on the folder gave it, from 1."""
     trial_ns: int | None = None
     """Stop after simulating for so long."""
+    last: Snapshot | None = None
+    """The end of the intervals that follow without a gap, if the job may keep its QEMU for them."""
     submitted_s: float = field(default_factory=time.time)
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> Self:
         recipe, interval = Recipe.from_json(value["recipe"]), Interval.from_json(value["interval"])
-        return cls(**{**value, "recipe": recipe, "interval": interval})
+        last = value.get("last") and Snapshot(**value["last"])
+        return cls(**{**value, "recipe": recipe, "interval": interval, "last": last})
 
 
 @dataclass

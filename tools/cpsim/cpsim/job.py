@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""The process that a job script runs, on whichever node. It does one attempt and says how."""
+"""The process that a job script runs, on whichever node. It does an attempt and says how.
+
+On the machine of `cpsim run`, one that has kept its QEMU is then given the next.
+"""
 
 import asyncio
 import os
@@ -7,11 +10,13 @@ import signal
 import socket
 import sys
 import time
+from contextlib import aclosing, suppress
 from pathlib import Path
 
 from cpsim import command, files, programs, simulation
-from cpsim.attempt import Attempt, Outcome
+from cpsim.attempt import WORKER_FD, Attempt, Outcome
 from cpsim.errors import SIGNALLED, CpsimError
+from cpsim.worker import Worker
 
 
 def _explain(attempt: Attempt, outcome: Outcome, status: int) -> None:
@@ -25,28 +30,72 @@ def _explain(attempt: Attempt, outcome: Outcome, status: int) -> None:
         outcome.error = f"exit status {status}{': ' if last_line else ''}{last_line}"
 
 
-async def _work(attempt: Attempt, outcome: Outcome) -> int:
+async def _work(attempt: Attempt, outcome: Outcome, worker: Worker) -> int:
     os.chdir(attempt.order.working_folder)
     if attempt.order.store:
         os.environ["SBCKPT_STORE"] = attempt.order.store
+    if attempt.order.last:
+        return await worker.run(attempt, outcome)
+    await worker.aclose()
     run = simulation.run if attempt.order.recipe.command is None else command.run
     return await run(attempt, outcome)
 
 
-async def _attend(attempt: Attempt, outcome: Outcome) -> None:
-    def signalled(number: int) -> None:
-        received.append(number)
-        work.cancel()
-
-    received: list[int] = []
-    work = asyncio.create_task(_work(attempt, outcome))
-    programs.on_ending_signals(signalled)
+async def _attend(attempt: Attempt, worker: Worker, started_s: float, received: list[int]) -> Outcome:
+    outcome = Outcome("ok", host=socket.gethostname(), started_s=started_s)
     try:
-        _explain(attempt, outcome, await work)
+        _explain(attempt, outcome, await _work(attempt, outcome, worker))
     except asyncio.CancelledError:
         _explain(attempt, outcome, SIGNALLED + received[0])
     except (CpsimError, OSError) as error:
         outcome.status, outcome.error = "failed", str(error)
+    outcome.ended_s = time.time()
+    attempt.write_outcome(outcome)
+    return outcome
+
+
+async def _next_attempt(link: socket.socket) -> Attempt | None:
+    """From then on, this process prints to its log."""
+    link.sendall(b"\n")
+    name = b""
+    while not name.endswith(b"\0"):
+        if not (part := await asyncio.get_running_loop().sock_recv(link, 4096)):
+            return None
+        name += part
+    if attempt := Attempt.open(Path(os.fsdecode(name[:-1]))):
+        with attempt.log.open("ab") as log:
+            os.dup2(log.fileno(), sys.stdout.fileno())
+            os.dup2(log.fileno(), sys.stderr.fileno())
+    return attempt
+
+
+async def _serve(attempt: Attempt, link: socket.socket | None) -> Outcome:
+    """Returns the outcome of the last attempt."""
+
+    def signalled(number: int) -> None:
+        received.append(number)
+        if task:
+            task.cancel()
+
+    received: list[int] = []
+    task = asyncio.current_task()
+    programs.on_ending_signals(signalled)
+    async with aclosing(Worker()) as worker:
+        outcome = await _attend(attempt, worker, _started_s(), received)
+        with suppress(asyncio.CancelledError, OSError):
+            while link and outcome.status == "ok" and worker.has_qemu:
+                if not (following := await _next_attempt(link)):
+                    break
+                outcome = await _attend(following, worker, time.time(), received)
+    return outcome
+
+
+def _take_link() -> socket.socket | None:
+    if not (fd := os.environ.pop(WORKER_FD, None)):
+        return None
+    link = socket.socket(fileno=int(fd))
+    link.setblocking(False)
+    return link
 
 
 def _started_s() -> float:
@@ -59,10 +108,7 @@ def main() -> None:
     attempt = Attempt.open(Path(sys.argv[2]))
     if not attempt:
         sys.exit(f"cpsim: there is no job in {sys.argv[2]}; every node must see that folder")
-    outcome = Outcome("ok", host=socket.gethostname(), started_s=_started_s())
-    asyncio.run(_attend(attempt, outcome))
-    outcome.ended_s = time.time()
-    attempt.write_outcome(outcome)
+    outcome = asyncio.run(_serve(attempt, _take_link()))
     if outcome.status == "killed" and os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)  # whatever a command has started, if nobody else is left to
     sys.exit(outcome.status != "ok")

@@ -18,6 +18,7 @@ Metrics = dict[str, Any]
 
 LOG = "plugin.log"
 WARMUP_LOG = "warmup.log"
+_BLOCKS_HEADING = "block, instructions"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Reader:
 
     warms_up = True
     """False if what it counts does not depend on what went before."""
+    can_subtract = False
+    """Whether the difference of two reports is exactly that of a new QEMU."""
     note = ""
 
     def more_arguments(self, given: str, folder: Path) -> str:
@@ -73,6 +76,9 @@ class Reader:
 
     def read(self, folder: Path) -> Metrics:
         return {}
+
+    def subtract(self, report: str, earlier: str) -> str:
+        raise NotImplementedError
 
     def nothing(self, folder: Path) -> Metrics:
         """Of a job whose guest powered off as its warm-up ended."""
@@ -206,18 +212,27 @@ class _Bbv(Reader):
         return {"vectors": vectors, "blocks": len(executed), "instructions": executed.total()}
 
 
+def _block_rows(rows: Iterable[str]) -> Counter[str]:
+    return Counter({name: int(count) for name, count in (row.split(", ") for row in rows)})
+
+
 def block_counts(folder: Path) -> dict[str, int]:
     """The instructions that the blocks plugin counted in a job, by the name of their block."""
-    rows = (row.partition(", ") for row in _table(folder / LOG, "block, instructions")[1])
-    return {name: int(count) for name, _, count in rows}
+    return _block_rows(_table(folder / LOG, _BLOCKS_HEADING)[1])
 
 
 class _Blocks(Reader):
     warms_up = False
+    can_subtract = True
     note = "The total counts a block once for each interval that ran it."
 
     def read(self, folder: Path) -> Metrics:
         return {"blocks": len(block_counts(folder))}
+
+    def subtract(self, report: str, earlier: str) -> str:
+        now, before = (_block_rows(text.strip().splitlines()[1:]) for text in (report, earlier))
+        rows = "".join(f"{name}, {count}\n" for name, count in (now - before).items())
+        return f"{_BLOCKS_HEADING}\n{rows}\n"
 
 
 _READERS = {"cache": _Cache(), "hotpages": _HotPages(), "bbv": _Bbv(), "blocks": _Blocks()}

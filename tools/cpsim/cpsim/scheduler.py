@@ -5,9 +5,9 @@ import asyncio
 import math
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cpsim import programs, store, units
+from cpsim import programs, store, units, worker
 from cpsim.attempt import FINAL, Attempt, Beat, Order, Outcome
 from cpsim.executor import Executor, Job
 from cpsim.folder import Folder, History
@@ -54,6 +54,7 @@ class Scheduler:
         self._limits = limits
         self._slots = asyncio.Semaphore(executor.slots)
         self._has_serial_port: bool | None = None
+        self._chain: list[Interval] = []  # the latest that follow each other without a gap
 
     async def add(self, interval: Interval, tasks: asyncio.TaskGroup) -> None:
         history = self._folder.history(interval)
@@ -65,10 +66,13 @@ class Scheduler:
                 interval.first, recipe.qemu_arguments
             )
         self.progress.total += 1
-        tasks.create_task(self._see_through(history, interval))
+        if not (self._chain and self._chain[-1].next == interval.first and interval.exact):
+            self._chain = []
+        self._chain.append(interval)
+        tasks.create_task(self._see_through(history, interval, self._chain))
 
-    def _order(self, interval: Interval) -> Order:
-        return Order(
+    def _order(self, interval: Interval, chain: list[Interval]) -> Order:
+        order = Order(
             recipe=self._folder.recipe,
             interval=interval,
             cpstore=programs.cpstore(),
@@ -78,6 +82,8 @@ class Scheduler:
             run=self._folder.run,
             trial_ns=self._limits.trial_ns,
         )
+        keeps = self._executor.keeps_workers and len(chain) > 1 and worker.can_keep(order)
+        return replace(order, last=chain[-1].next) if keeps else order
 
     async def _await_end(self, attempt: Attempt, job: Job, ruling: Outcome) -> str | None:
         """Returns why not, if the job is not going to end."""
@@ -124,12 +130,12 @@ class Scheduler:
             else:
                 history.attempts.append((attempt, attempt.read_outcome()))
 
-    async def _see_through(self, history: History, interval: Interval) -> None:
+    async def _see_through(self, history: History, interval: Interval, chain: list[Interval]) -> None:
         await self._take_over(history)
         tries_left = 0 if history.status == "ok" else self._limits.retries + 1
         while tries_left:
             async with self._slots:
-                attempt = self._folder.new_attempt(self._order(interval))
+                attempt = self._folder.new_attempt(self._order(interval, chain))
                 await self._watch(history, attempt, await self._executor.start(attempt))
             outcome = history.attempts[-1][1]
             tries_left = 0 if outcome.status in FINAL else tries_left - 1
