@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * The monitor's commands that save and load.  They run in the main thread with
- * the BQL held, and wait there without blocking it, since the pause itself needs
- * the main thread.
+ * the BQL held, and wait there without blocking it, since the pause itself
+ * needs the main thread.
  */
 #include "qemu/osdep.h"
 #include "monitor/monitor.h"

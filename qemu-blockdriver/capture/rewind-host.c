@@ -284,7 +284,8 @@ static int host_save(void *opaque, sbckpt_error *error)
 {
     job.ours.block_sizes = g_new(uint64_t, job.blocks->len);
     for (unsigned i = 0; i < job.blocks->len; i++) {
-        job.ours.block_sizes[i] = qemu_ram_get_used_length(job.blocks->pdata[i]);
+        job.ours.block_sizes[i] =
+            qemu_ram_get_used_length(job.blocks->pdata[i]);
     }
     job.ours.guest_time_ns = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
     job.ours.state = sbqemu_state_take(error);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * Starts the thread of a rewind, and reports its end.  The rewinder is made when
- * first needed, and lasts as long as the process.
+ * Starts the thread of a rewind, and reports its end.  The rewinder is made
+ * when first needed, and lasts as long as the process.
  */
 #include "qemu/osdep.h"
 #include "qemu/thread.h"
@@ -100,7 +100,8 @@ void sbqemu_rewind_start(const SbckptRewind *request, SbckptProducer *producer)
     setting.dump_dir = request->dump_dir;
     current.request = *request;
     current.id = producer && !strchr(request->id, '@') ?
-                 g_strconcat(producer->options->series, "@", request->id, NULL) :
+                 g_strconcat(producer->options->series, "@", request->id,
+                             NULL) :
                  g_strdup(request->id);
     current.options =
         SBCKPT_INIT(sbckpt_rewind_options, .store = setting.store,

@@ -24,7 +24,7 @@ GPtrArray *sbqemu_ram_blocks_hold(void);
 int sbqemu_ram_restore(sbckpt_snapshot *checkpoint, sbckpt_load load,
                        sbckpt_error *error);
 
-/* The size that @block has in @checkpoint, if it can take that; else its own. */
+/* The size that @block has in @checkpoint, if it can take it; else its own. */
 uint64_t sbqemu_ram_size_in(RAMBlock *block, sbckpt_snapshot *checkpoint);
 
 /* Gives a block that was mapped anew the advice that QEMU had given it. */

@@ -47,7 +47,7 @@ void sb_region_set_origin(sb_region *region, const sbckpt_volume *origin)
     SB_LOCKED(&region->lock);
     if (origin == region->origin)
         return;
-    old = region->origin;
+    old = region->origin; /* NOLINT(clang-analyzer-deadcode.DeadStores): the cleanup reads it */
     region->origin = origin_hold(origin);
     for (uint64_t chunk = 0; chunk < region->chunks; chunk++) {
         uint64_t first = chunk * SB_CHUNK_PAGES;

@@ -99,8 +99,7 @@ sb_share *sb_share_attach(const sb_share_key *key, int fd)
         return NULL;
     share->header = (header *)(share->slots + slots_bytes(key->pages) / sizeof(slot));
     share->pages = key->pages;
-    share->fd = file;
-    file = -1;
+    share->fd = sb_steal_fd(&file);
     return SB_STEAL(share);
 }
 

@@ -62,8 +62,7 @@ static sb_share *share_find(search *job, bool is_choosy)
         SB_AUTO_CLOSE int fd = inode ? link_follow(job->folder, name, inode) : -1;
         if (fd < 0 || found || was_tried(job, inode) || SB_APPEND(NULL, &job->tried, inode) != 0)
             continue;
-        found = sb_share_attach(&job->key, fd);
-        fd = -1;
+        found = sb_share_attach(&job->key, sb_steal_fd(&fd));
         if (found && is_choosy && !sb_share_suits(found, job->volume))
             sb_share_close(SB_STEAL(found));
     }

@@ -198,7 +198,8 @@ int sb_plan_update(sb_plan *plan, bool paused, sbckpt_error *error)
     contents_drop(plan);
     plan->change_count = total;
     plan->pages = calloc(sb_min(total, plan->planner->copy_pages_max) + 1, sizeof(*plan->pages));
-    plan->contents = calloc(sb_min(total, plan->planner->copy_pages_max) + 1, sizeof(*plan->contents));
+    plan->contents =
+        calloc(sb_min(total, plan->planner->copy_pages_max) + 1, sizeof(*plan->contents));
     if (!plan->pages || !plan->contents)
         return sb_fail_memory(error);
     if (pages_list(plan)) {

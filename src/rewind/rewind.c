@@ -78,7 +78,7 @@ static int target_open(sb_rewind *job, sbckpt_store *store, const char *id, sbck
         SB_TRY(sbckpt_snapshot_open(store, entry.id, &job->target, error));
     job->is_trusted = job->target == origin;
 
-    const sbckpt_info *info = &job->target->entry.info;
+    const sbckpt_info *info = sbckpt_snapshot_get_info(job->target);
     if (info->kind != SBCKPT_CHECKPOINT)
         return sb_fail(error, -ENOEXEC, "it is %s",
                        info->kind == SBCKPT_GROUP ? "a group; load each of its members"
@@ -283,8 +283,12 @@ int sbckpt_rewind(sbckpt_rewinder *rewinder, const char *id, const sbckpt_rewind
     if (!job)
         return sb_fail_memory(error);
     const sbckpt_rewind_host *host = &rewinder->host;
-    job->planner = (sb_planner){rewinder->pager, rewinder->kept, host, rewinder->opaque,
-                                options.kernel_uses_ram, (options.copy_bytes ? options.copy_bytes : COPY_BYTES) / SB_PAGE};
+    job->planner = (sb_planner){rewinder->pager,
+                                rewinder->kept,
+                                host,
+                                rewinder->opaque,
+                                options.kernel_uses_ram,
+                                (options.copy_bytes ? options.copy_bytes : COPY_BYTES) / SB_PAGE};
     job->log = (sb_dirty_log){host->log_sync, host->log_read, host->log_done, rewinder->opaque};
 
     uint64_t deadline_ns = sb_now_ns() + rewinder->pager->options.timeout_ns;

@@ -52,6 +52,14 @@ static inline void sb_close_pointer(const int *fd)
         close(*fd);
 }
 
+/* As SB_STEAL(), for a descriptor. */
+static inline int sb_steal_fd(int *fd)
+{
+    int stolen = *fd;
+    *fd = -1;
+    return stolen;
+}
+
 static inline uint64_t sb_min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -132,8 +132,7 @@ int sb_cache_folder_open(const char *purpose, int *fd, sbckpt_error *error)
         return sb_fail_errno(error, "cannot use %s in SBCKPT_CACHE", name);
     if (status.st_uid != geteuid() || (status.st_mode & 077))
         return sb_fail(error, -EPERM, "%s in SBCKPT_CACHE is not private to this user", name);
-    *fd = folder;
-    folder = -1;
+    *fd = sb_steal_fd(&folder);
     return 0;
 }
 

@@ -56,7 +56,9 @@ def assert_joined(node, found, count):
 def test_workers_keep_their_qemu_and_count_the_same(node, recording):
     """A QEMU argument, even an idle one, may carry something over, and so rules that out."""
     wrapper = node.folder / "counted-qemu"
-    wrapper.write_text(f'#!/bin/sh\necho >>starts\nexec {node.prefix}/bin/qemu-system-x86_64 "$@"\n')
+    wrapper.write_text(
+        f'#!/bin/sh\necho >>starts\nexec {node.prefix}/bin/qemu-system-x86_64 "$@"\n'
+    )
     wrapper.chmod(0o755)
     node.env["SBCKPT_QEMU"] = str(wrapper)
 
@@ -64,7 +66,11 @@ def test_workers_keep_their_qemu_and_count_the_same(node, recording):
         found = simulate(node, "s", "--plugin", str(BLOCKS), "--jobs", "2", *more, out=out)
         folders = [node.folder / out / each for each in column(found, "folder")]
         logs = [sorted((each / "plugin.log").read_text().split("\n")) for each in folders]
-        return logs, [(each / "console").read_text() for each in folders], found["totals"]["instructions"]
+        return (
+            logs,
+            [(each / "console").read_text() for each in folders],
+            found["totals"]["instructions"],
+        )
 
     kept = outputs("kept")
     assert (node.folder / "starts").read_text().count("\n") == 2

@@ -69,7 +69,9 @@ def test_copies_and_neighbours_share_what_they_read(new_node, dir_store, unprivi
     rewind_and_compare(writer, node, second)
     writer.rewind(taken)
     writer.run(VERIFY)
-    assert_equals_reference(node.restore(first, qemu=["-S"]), node, node.folder / "reference" / first)
+    assert_equals_reference(
+        node.restore(first, qemu=["-S"]), node, node.folder / "reference" / first
+    )
 
 
 def test_shared_memory_is_one_users_and_goes_when_it_is_not_used(node, dir_store):
@@ -77,7 +79,9 @@ def test_shared_memory_is_one_users_and_goes_when_it_is_not_used(node, dir_store
     vm = node.restore(first)
     vm.run(VERIFY)
     assert share_mib(vm) >= MIB
-    stranger = subprocess.run(["cat", share_of(vm)], user=NOBODY_UID, capture_output=True, check=False)
+    stranger = subprocess.run(
+        ["cat", share_of(vm)], user=NOBODY_UID, capture_output=True, check=False
+    )
     assert b"Permission denied" in stranger.stderr
 
     vm.run(f"dd if=/dev/zero of=/ram/data bs=1M count={MIB} conv=notrunc 2>/dev/null")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""A running machine goes to another checkpoint in place, and has exactly that RAM and those disks."""
+"""A running machine goes to another checkpoint in place, and has exactly its RAM and disks."""
 
 import os
 import random
@@ -234,7 +234,10 @@ def test_cpstore_rewinds_from_another_node_and_that_can_be_undone(node, new_node
     assert "cannot load base@1: it is an image" in refusal
     assert ids(node, "job")[-1] == "job@6"
     vm.quit()
-    assert "no running writer" in elsewhere.run("cpstore", "rewind", "job", "job@6", status=None).stderr
+    assert (
+        "no running writer"
+        in elsewhere.run("cpstore", "rewind", "job", "job@6", status=None).stderr
+    )
 
 
 def test_a_branch_is_no_next_checkpoint(node, dir_store):
@@ -316,7 +319,9 @@ def test_a_replay_goes_to_any_checkpoint_of_its_recording(node, dir_store, machi
         start = vm.rewind(f"run@{number}")["id"]
         if choices.random() < 0.6:  # from the middle of the interval, whatever is under way
             done = vm.qmp("query-replay")["icount"]
-            vm.qmp("replay-break", icount=done + choices.randrange(1, expected[start]["instructions"]))
+            vm.qmp(
+                "replay-break", icount=done + choices.randrange(1, expected[start]["instructions"])
+            )
             vm.qmp("cont")
             wait_until(lambda: run_state(vm) == "paused", "the replay is at its break")
             vm.rewind(start)

@@ -20,8 +20,7 @@
 
 static int qemu_spawn(sbckpt_job *job, pid_t *pid, sbckpt_error *error)
 {
-    SB_AUTO_CLOSE int qemu_fd = job->qemu_fd;
-    job->qemu_fd = -1;
+    SB_AUTO_CLOSE int qemu_fd = sb_steal_fd(&job->qemu_fd);
     const sb_command *command = &job->command;
     sb_descriptor inherited[SB_COMMAND_FILES_MAX + 1] = {{qemu_fd, qemu_fd}};
     for (size_t i = 0; i < command->file_count; i++)

@@ -179,17 +179,17 @@ static void rewind_resume(void *opaque, sbckpt_rewound outcome)
 
 int guest_rewind(guest *vm, const guest *source, const char *id, sbckpt_rewind_result *result)
 {
-    sbckpt_rewind_host host =
-        SBCKPT_INIT(sbckpt_rewind_host, .begin = rewind_begin, .end = host_end,
-                    .log_read = host_log_read, .pause = rewind_pause, .save = rewind_save,
-                    .reset = rewind_reset, .changed = rewind_changed, .load = rewind_load,
-                    .resume = rewind_resume);
+    sbckpt_rewind_host host = SBCKPT_INIT(
+        sbckpt_rewind_host, .begin = rewind_begin, .end = host_end, .log_read = host_log_read,
+        .pause = rewind_pause, .save = rewind_save, .reset = rewind_reset,
+        .changed = rewind_changed, .load = rewind_load, .resume = rewind_resume);
     if (!vm->rewinder)
         assert_ok(sbckpt_rewinder_new(vm->pager, &host, vm, &vm->rewinder, &test_error));
     vm->target = source->copies[strtoull(strchr(id, '@') + 1, NULL, 10)];
     vm->outcome = SBCKPT_REWOUND_NOT;
     sbckpt_rewind_options options =
-        SBCKPT_INIT(sbckpt_rewind_options, .store = vm->home->store, .producer = vm->producer, .copy_bytes = GUEST_COPY_PAGES * SB_PAGE);
+        SBCKPT_INIT(sbckpt_rewind_options, .store = vm->home->store, .producer = vm->producer,
+                    .copy_bytes = GUEST_COPY_PAGES * SB_PAGE);
     return sbckpt_rewind(vm->rewinder, id, &options, result, &test_error);
 }
 

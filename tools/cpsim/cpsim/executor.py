@@ -8,7 +8,6 @@ import socket
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from subprocess import DEVNULL, STDOUT
-from typing import Self
 
 from cpsim import programs
 from cpsim.attempt import WORKER_FD, Attempt
@@ -50,7 +49,9 @@ class Executor(ABC):
 class _LocalJob(Job):
     """If its process stays for another job, it adds itself to `idle`."""
 
-    def __init__(self, process: programs.Process, link: socket.socket, idle: list[Self]) -> None:
+    def __init__(
+        self, process: programs.Process, link: socket.socket, idle: list["_LocalJob"]
+    ) -> None:
         self.process, self.link, self._idle = process, link, idle
         self._ending: asyncio.Task[bool] | None = None
 

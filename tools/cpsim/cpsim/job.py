@@ -41,7 +41,9 @@ async def _work(attempt: Attempt, outcome: Outcome, worker: Worker) -> int:
     return await run(attempt, outcome)
 
 
-async def _attend(attempt: Attempt, worker: Worker, started_s: float, received: list[int]) -> Outcome:
+async def _attend(
+    attempt: Attempt, worker: Worker, started_s: float, received: list[int]
+) -> Outcome:
     outcome = Outcome("ok", host=socket.gethostname(), started_s=started_s)
     try:
         _explain(attempt, outcome, await _work(attempt, outcome, worker))

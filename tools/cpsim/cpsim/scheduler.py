@@ -130,7 +130,9 @@ class Scheduler:
             else:
                 history.attempts.append((attempt, attempt.read_outcome()))
 
-    async def _see_through(self, history: History, interval: Interval, chain: list[Interval]) -> None:
+    async def _see_through(
+        self, history: History, interval: Interval, chain: list[Interval]
+    ) -> None:
         await self._take_over(history)
         tries_left = 0 if history.status == "ok" else self._limits.retries + 1
         while tries_left:

@@ -111,7 +111,8 @@ class _Qemu:
 
     async def _await_end(self, attempt: Attempt) -> Event:
         first, end = attempt.order.interval.first, attempt.order.interval.next
-        assert first.instructions is not None and end.instructions is not None
+        assert first.instructions is not None
+        assert end.instructions is not None
         while True:
             event = await self._monitor.next_event(_BEAT_S)
             if event and event.name == "SBCKPT_REPLAYED":

@@ -74,7 +74,10 @@ def _memory(bench: Bench, store: RadosStore) -> Table:
 
     table, bare_mib = Table("Memory", MEMORY_METHOD), _bare_mib(bench)
     unshared_mib = _run_copies(bench, store, neighbours, check, *UNSHARED)[1]
-    for name, checkpoints in (("one checkpoint", neighbours[:1] * count), ("neighbours", neighbours)):
+    for name, checkpoints in (
+        ("one checkpoint", neighbours[:1] * count),
+        ("neighbours", neighbours),
+    ):
         first_mib, all_mib, written_mib = _run_copies(bench, store, checkpoints, check)
         table.rows.append(
             {
@@ -96,7 +99,9 @@ def _lone(bench: Bench, store: RadosStore) -> Table:
         recorded = interval.record(bench, store, workload)
         job = (bench, store, recorded.checkpoint, recorded.end_units)
         restore(*job)
-        pairs = [(restore(*job), restore(*job, qemu=UNSHARED)) for _ in range(1 if bench.quick else 5)]
+        pairs = [
+            (restore(*job), restore(*job, qemu=UNSHARED)) for _ in range(1 if bench.quick else 5)
+        ]
         ours, theirs = (medians(side) for side in zip(*pairs, strict=True))
         table.rows.append(
             {
