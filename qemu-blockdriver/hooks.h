@@ -11,6 +11,9 @@
 
 bool sbqemu_parse_uri(const char *uri, SbckptMigrationArgs *args, Error **errp);
 
+struct CPUWatchpoint;
+struct NetQueue;
+
 /* Restores the guest, and is done with the migration when it returns. */
 void sbqemu_start_incoming(SbckptMigrationArgs *args, Error **errp);
 
@@ -107,6 +110,22 @@ const char *sbqemu_replay_refusal(const char *command);
 /* Whether the log's events must wait until the vCPU is let go again. */
 bool sbqemu_replay_holds_events(void);
 
+/* Whether this QEMU is to replay a log from the store. */
+bool sbqemu_replay_is_on(void);
+
+/* If so, these do replay-seek, and gdb's two ways of going backwards. */
+void sbqemu_reverse_seek(int64_t icount, Error **errp);
+bool sbqemu_reverse_step(void);
+bool sbqemu_reverse_continue(void);
+
+/* From the vCPU: whether it runs past gdb's breaks, and that it has done so. */
+bool sbqemu_reverse_passes_breaks(void);
+void sbqemu_reverse_note_breakpoint(void);
+void sbqemu_reverse_note_watchpoint(struct CPUWatchpoint *watchpoint);
+
+/* What gdb is to be told of this stop besides its signal, or "". */
+const char *sbqemu_replay_stop_reason(void);
+
 /* Whether idle vCPUs must wait before the virtual clock leaps ahead. */
 bool sbqemu_join_delays_sleep(void);
 
@@ -121,6 +140,10 @@ void sbqemu_job_note_signal(int signal);
 int sbqemu_finish(int status);
 
 /* These go in the other direction, and the series defines them. */
+bool gdb_awaits_stop(void);
+void replay_break(uint64_t icount, void (*callback)(void *), void *opaque);
+void replay_delete_break(void);
+bool qemu_net_queue_is_empty(struct NetQueue *queue);
 bool qemu_suspend_requested_get(void);
 void qemu_system_drop_guest_requests(void);
 void qemu_system_powerdown_notify(void);

@@ -2,7 +2,7 @@
 pkg_check_modules(LIBS REQUIRED IMPORTED_TARGET liblz4 libzstd libxxhash libprotobuf-c sqlite3
                   libcrypto nettle ext2fs)
 find_library(RADOS_LIBRARY rados REQUIRED)
-pkg_check_modules(TOOLS_LIBS REQUIRED IMPORTED_TARGET jansson libnbd libzstd zlib)
+pkg_check_modules(TOOLS_LIBS REQUIRED IMPORTED_TARGET jansson libnbd libzstd nettle zlib)
 find_program(PROTOC_C protoc-c REQUIRED)
 
 # QEMU needs the files at the top of machine/, so only its folders are in libsbckpt-tools.

@@ -318,11 +318,17 @@ static void host_changed(void *opaque, size_t block, uint64_t first_page,
 
 static int host_load(void *opaque, bool undoes, sbckpt_error *error)
 {
-    const Devices *devices = undoes ? &job.ours : &job.theirs;
+    const SbckptBookmark *bookmark = ((SbckptRewindSetting *)opaque)->bookmark;
+    Devices devices = undoes ? job.ours : job.theirs;
     bool loaded;
 
+    if (bookmark && !undoes) {
+        sbqemu_bookmark_lay_ram(bookmark);
+        devices.state = bookmark->state;
+        devices.guest_time_ns = bookmark->guest_time_ns;
+    }
     job.loading_id = undoes ? NULL : sbckpt_snapshot_get_info(job.target)->id;
-    loaded = sbqemu_state_load(devices->state, devices->guest_time_ns);
+    loaded = sbqemu_state_load(devices.state, devices.guest_time_ns);
     job.loading_id = NULL;
     return loaded ? 0 : sbqemu_error_setf(error, -ENOEXEC, "this machine's "
                                           "devices cannot load its state");
@@ -350,6 +356,9 @@ static void host_resume(void *opaque, sbckpt_rewound outcome)
         sbqemu_unsaved_note_rewind();
         if (job.place) {
             sbqemu_replay_take_up(job.place);
+        }
+        if (setting->bookmark) {
+            sbqemu_bookmark_lay_rest(setting->bookmark);
         }
     }
     if (setting->dump_dir && !sbqemu_dump(setting->dump_dir, &err)) {

@@ -98,6 +98,7 @@ void sbqemu_rewind_start(const SbckptRewind *request, SbckptProducer *producer)
                             request->keep_vmgenid == ON_OFF_AUTO_ON;
     setting.kernel_uses_ram = sbqemu_ram_is_used_by_kernel();
     setting.dump_dir = request->dump_dir;
+    setting.bookmark = request->bookmark;
     current.request = *request;
     current.id = producer && !strchr(request->id, '@') ?
                  g_strconcat(producer->options->series, "@", request->id,
@@ -108,6 +109,9 @@ void sbqemu_rewind_start(const SbckptRewind *request, SbckptProducer *producer)
                     .producer = producer ? producer->handle : NULL,
                     .saves_first = request->saves_first,
                     .kernel_uses_ram = setting.kernel_uses_ram);
+    /* A page that was dropped would be fetched only to be overwritten. */
+    current.options.copy_bytes =
+        request->bookmark ? SBCKPT_BOOKMARK_BYTES_MAX : 0;
     current.result = SBCKPT_INIT(sbckpt_rewind_result);
     qemu_thread_create(&thread, "sbckpt-rewind", rewind_run, NULL,
                        QEMU_THREAD_DETACHED);

@@ -8,6 +8,7 @@
 #define SBCKPT_CAPTURE_REWIND_H
 
 #include "qapi/qapi-types-common.h"
+#include "sbckpt/capture/bookmark.h"
 #include "sbckpt/capture/producer.h"
 
 typedef struct SbckptRewind {
@@ -18,6 +19,7 @@ typedef struct SbckptRewind {
     void *opaque;
     bool saves_first;               /* @done then gets that checkpoint's id */
     const char *dump_dir;           /* or NULL; lent until @done */
+    const SbckptBookmark *bookmark; /* the same; to lay on top of @id */
 } SbckptRewind;
 
 /* @producer is the current one, or NULL. */
@@ -39,6 +41,7 @@ typedef struct SbckptRewindSetting {
     bool keeps_vmgenid;
     bool kernel_uses_ram;
     const char *dump_dir;
+    const SbckptBookmark *bookmark;
     bool is_cancelled;
 } SbckptRewindSetting;
 

@@ -267,3 +267,10 @@ uint64_t *sbqemu_log_take(RAMBlock *block)
     sbqemu_log_done(true);
     return bits;
 }
+
+void sbqemu_log_mark(RAMBlock *block, uint64_t offset, uint64_t length)
+{
+    cpu_physical_memory_set_dirty_range(block->offset + offset, length,
+                                        1 << DIRTY_MEMORY_MIGRATION |
+                                        1 << DIRTY_MEMORY_VGA);
+}

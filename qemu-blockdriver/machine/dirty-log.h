@@ -30,4 +30,7 @@ bool sbqemu_log_borrow(Error **errp);
  */
 uint64_t *sbqemu_log_take(RAMBlock *block);
 
+/* Has the next reading report these bytes. */
+void sbqemu_log_mark(RAMBlock *block, uint64_t offset, uint64_t length);
+
 #endif

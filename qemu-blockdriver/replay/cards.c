@@ -36,3 +36,19 @@ void sbqemu_replay_frames_drop(void)
 {
     qemu_foreach_nic(card_forget, NULL);
 }
+
+static void card_look(NICState *nic, void *has_frames)
+{
+    NetClientState *card = qemu_get_queue(nic);
+
+    *(bool *)has_frames |= card->receive_disabled ||
+                           !qemu_net_queue_is_empty(card->incoming_queue);
+}
+
+bool sbqemu_replay_has_frames(void)
+{
+    bool has_frames = false;
+
+    qemu_foreach_nic(card_look, &has_frames);
+    return has_frames;
+}

@@ -11,6 +11,7 @@
 #include "qemu/cutils.h"
 #include "qemu/hbitmap.h"
 #include "qemu/units.h"
+#include "sbckpt/block/driver.h"
 #include "sbckpt/block/drives.h"
 #include "sbckpt/machine/dirty-log.h"
 #include "sbckpt/machine/ram.h"
@@ -208,6 +209,68 @@ bool sbqemu_compare_start(Error **errp)
 void sbqemu_compare_stop(void)
 {
     g_clear_pointer(&disk_writes, g_hash_table_unref);
+}
+
+void sbqemu_compare_note_write(const SbckptPage *page)
+{
+    GHashTableIter iter;
+    void *bs, *written;
+
+    if (page->block) {
+        sbqemu_log_mark(page->block, page->offset, PAGE_BYTES);
+        return;
+    }
+    g_hash_table_iter_init(&iter, disk_writes);
+    while (g_hash_table_iter_next(&iter, &bs, &written)) {
+        if (sbqemu_node_state(bs)->disk == page->disk) {
+            bdrv_set_dirty_bitmap(written, page->offset, 1);
+        }
+    }
+}
+
+/* Taking them from the log clears it, so they are put back. */
+static void ram_writes_list(RAMBlock *block, GArray *pages)
+{
+    g_autofree unsigned long *written = sbqemu_log_take(block);
+    uint64_t count = sbqemu_ram_describe(block).size_bytes / PAGE_BYTES;
+
+    for (uint64_t i = find_first_bit(written, count); i < count;
+         i = find_next_bit(written, count, i + 1)) {
+        SbckptPage page = { .block = block, .offset = i * PAGE_BYTES };
+
+        sbqemu_compare_note_write(&page);
+        g_array_append_val(pages, page);
+    }
+}
+
+static void disk_writes_list(const SbckptDrive *drive, GArray *pages)
+{
+    BdrvDirtyBitmap *written = g_hash_table_lookup(disk_writes, drive->bs);
+    SbckptPage page = { .disk = drive->disk };
+    int64_t size = sbckpt_disk_size(drive->disk), offset = 0;
+
+    while (written && offset < size &&
+           (offset = bdrv_dirty_bitmap_next_dirty(written, offset,
+                                                  size - offset)) >= 0) {
+        page.offset = offset;
+        g_array_append_val(pages, page);
+        offset += PAGE_BYTES;
+    }
+}
+
+GArray *sbqemu_compare_list_writes(void)
+{
+    g_autoptr(GPtrArray) blocks = sbqemu_ram_blocks();
+    g_autoptr(GArray) drives = sbqemu_drives_list();
+    GArray *pages = g_array_new(false, false, sizeof(SbckptPage));
+
+    for (unsigned i = 0; i < blocks->len; i++) {
+        ram_writes_list(blocks->pdata[i], pages);
+    }
+    SBCKPT_FOR_EACH_DRIVE(drive, drives) {
+        disk_writes_list(drive, pages);
+    }
+    return pages;
 }
 
 int sbqemu_compare(sbckpt_snapshot *from, sbckpt_snapshot *to,

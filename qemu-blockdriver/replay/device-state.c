@@ -110,18 +110,28 @@ static gboolean state_save(void *path, void *value, void *file)
     return false;
 }
 
-void sbqemu_replay_state_save(sbckpt_parts *parts)
+GBytes *sbqemu_replay_state_take(void)
 {
     QIOChannelBuffer *buffer = qio_channel_buffer_new(VOLUME_BYTES_USUAL);
     QEMUFile *file = qemu_file_new_output(QIO_CHANNEL(buffer));
+    GBytes *state;
 
     states_visit(state_save, file);
     /* QEMU looks past the last state, for subsections. */
     qemu_put_byte(file, 0);
     qemu_fflush(file);
-    sbckpt_parts_add_bytes(parts, VOLUME, buffer->data, buffer->usage);
+    state = g_bytes_new(buffer->data, buffer->usage);
     qemu_fclose(file);
     object_unref(buffer);
+    return state;
+}
+
+void sbqemu_replay_state_save(sbckpt_parts *parts)
+{
+    g_autoptr(GBytes) state = sbqemu_replay_state_take();
+
+    sbckpt_parts_add_bytes(parts, VOLUME, g_bytes_get_data(state, NULL),
+                           g_bytes_get_size(state));
 }
 
 static gboolean state_load(void *path, void *value, void *file)

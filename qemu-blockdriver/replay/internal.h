@@ -36,6 +36,9 @@ typedef void SbckptLostFn(const char *cause);
 void sbqemu_replay_log_read_from(const sbckpt_volume *log, uint64_t offset,
                                  SbckptLostFn *on_lost);
 
+/* Goes on in that log at @offset, without reading an event. */
+void sbqemu_replay_log_seek(uint64_t offset);
+
 /* devices.c: leading the guest's inputs through the log. */
 
 /* Does so once the machine is built, or exits if it cannot be recorded. */
@@ -52,11 +55,13 @@ void sbqemu_replay_card_filter(NetClientState *backend);
 
 /* Drops the frames that wait for room in a card. */
 void sbqemu_replay_frames_drop(void);
+bool sbqemu_replay_has_frames(void);
 
 /* device-state.c: what a replay needs, and the migration stream lacks. */
 
 /* False for the few instructions in which saving would spoil a device. */
 bool sbqemu_replay_state_is_savable(void);
+GBytes *sbqemu_replay_state_take(void);
 void sbqemu_replay_state_save(sbckpt_parts *parts);
 
 /* Reading is for any thread, and gives no bytes if the checkpoint has none. */
@@ -95,7 +100,6 @@ int sbqemu_compare(sbckpt_snapshot *from, sbckpt_snapshot *to,
 /* report.c: why the replay failed.  From any thread. */
 
 void sbqemu_report_failure(SbckptReplayFailure status, const char *message);
-G_NORETURN void sbqemu_report_error_exit(const sbckpt_error *error);
 G_NORETURN void sbqemu_report_exit(SbckptReplayFailure status,
                                    const char *format, ...) G_GNUC_PRINTF(2, 3);
 

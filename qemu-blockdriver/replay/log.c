@@ -25,6 +25,7 @@ typedef struct Reader {
     SbckptLostFn *on_lost;
 } Reader;
 
+static Reader current;
 static bool is_stored;
 static uint32_t qemu_log_version;
 
@@ -137,15 +138,19 @@ static int reader_seek(void *cookie, off64_t *offset, int whence)
     return 0;
 }
 
+void sbqemu_replay_log_seek(uint64_t offset)
+{
+    current.offset = offset;
+    file_replace(&current, "r", (cookie_io_functions_t) {
+        .read = reader_read, .seek = reader_seek,
+    });
+}
+
 void sbqemu_replay_log_read_from(const sbckpt_volume *log, uint64_t offset,
                                  SbckptLostFn *on_lost)
 {
-    static Reader reader;
-
-    reader = (Reader) { log, offset, on_lost };
-    file_replace(&reader, "r", (cookie_io_functions_t) {
-        .read = reader_read, .seek = reader_seek,
-    });
+    current = (Reader) { .log = log, .on_lost = on_lost };
+    sbqemu_replay_log_seek(offset);
     replay_finish_event();
 }
 

@@ -44,6 +44,9 @@ static struct {
     sbckpt_snapshot *to;        /* NULL once the replay is over, or is left */
     uint64_t end_offset;        /* in the log, just past the mark of @to */
     bool is_left;
+    bool is_seeking;
+    bool is_at_end;             /* and stays there, to be taken back */
+    const char *stop_reason;
 
     QEMUTimer tick;
     uint64_t progress;
@@ -134,6 +137,33 @@ static void replay_end(int status)
     sbqemu_main_quit(SHUTDOWN_CAUSE_HOST_QMP_QUIT, status);
 }
 
+const char *sbqemu_replay_stop_reason(void)
+{
+    return play.stop_reason ?: "";
+}
+
+void sbqemu_replay_stop_for_debugger(const char *bound)
+{
+    g_autofree char *reason = g_strconcat("replaylog:", bound, ";", NULL);
+
+    play.stop_reason = bound ? reason : NULL;
+    vm_stop(RUN_STATE_DEBUG);
+    play.stop_reason = NULL;
+}
+
+static void end_reached(void)
+{
+    if (play.is_seeking) {
+        return;
+    }
+    if (gdb_awaits_stop()) {
+        sbqemu_replay_stop_for_debugger("end");
+    } else {
+        play.is_at_end = false;
+        replay_end(EXIT_SUCCESS);
+    }
+}
+
 static void mismatch_report(SbckptReplayed *interval)
 {
     g_autoptr(GString) text = g_string_new("");
@@ -153,6 +183,7 @@ static void interval_finish(void)
 {
     g_autoptr(SbckptReplayed) interval = g_new0(SbckptReplayed, 1);
     bool is_last = info_of(play.to)->number == info_of(play.last)->number;
+    bool is_passed;
     sbckpt_error error;
 
     if (replay_get_current_icount() != info_of(play.to)->instructions) {
@@ -167,10 +198,14 @@ static void interval_finish(void)
     interval->instructions = replay_get_current_icount() -
                              info_of(play.from)->instructions;
     interval->matches_next = !interval->differences;
-    if (play.options->hold && interval->matches_next && !is_last) {
+    is_passed = play.is_seeking && interval->matches_next && !is_last;
+    if (play.options->hold && interval->matches_next && !is_last &&
+        !is_passed) {
         vm_stop(RUN_STATE_PAUSED);
     }
-    qapi_event_send_sbckpt_replayed(interval);
+    if (!is_passed) {
+        qapi_event_send_sbckpt_replayed(interval);
+    }
 
     sbckpt_snapshot_close(play.from);
     play.from = play.to;
@@ -178,7 +213,9 @@ static void interval_finish(void)
         mismatch_report(interval);
         replay_end(EXIT_FAILURE);
     } else if (is_last) {
-        replay_end(EXIT_SUCCESS);
+        play.to = NULL;
+        play.is_at_end = true;
+        end_reached();
     } else if (interval_open(play.from, &play.to, &play.end_offset, &error)) {
         sbqemu_report_error_exit(&error);
     }
@@ -243,6 +280,9 @@ static void tick(void *opaque)
 {
     bool is_due;
 
+    if (play.is_at_end && runstate_is_running()) {
+        end_reached();
+    }
     if (!play.to || !runstate_is_running()) {
         return;
     }
@@ -262,7 +302,7 @@ static void tick(void *opaque)
 
 static void run_state_changed(void *opaque, bool running, RunState state)
 {
-    sbqemu_watchdog_kick(running);
+    sbqemu_watchdog_kick(running && !play.is_at_end);
     timer_mod(&play.tick, 0);
 }
 
@@ -313,6 +353,7 @@ void sbqemu_replay_leave(void)
     sbqemu_watchdog_kick(false);
     if (!play.is_left) {
         play.is_left = true;
+        play.is_at_end = false;
         sbckpt_snapshot_close(g_steal_pointer(&play.from));
         sbckpt_snapshot_close(g_steal_pointer(&play.to));
         sbqemu_replay_log_leave();
@@ -344,6 +385,9 @@ void sbqemu_replay_take_up(SbckptReplayPlace *place)
     play.to = sbckpt_snapshot_ref(place->to);
     play.end_offset = place->end_offset;
     play.idle_iterations = 0;
+    if (replay_break_icount < replay_get_current_icount()) {
+        replay_delete_break();
+    }
     sbqemu_replay_log_read_from(play.log, place->offset - 1,
                                 sbqemu_replay_lost);
     sbqemu_watchdog_kick(false);
@@ -390,6 +434,27 @@ void sbqemu_replay_begin(void)
 void sbqemu_replay_finish(void)
 {
     play.to = NULL;
+    play.is_at_end = false;
     sbqemu_watchdog_kick(false);
     sbqemu_compare_stop();
+}
+
+sbckpt_snapshot *sbqemu_replay_last(void)
+{
+    return sbqemu_replay_from() ? play.last : NULL;
+}
+
+sbckpt_snapshot *sbqemu_replay_from(void)
+{
+    return !play.first && (play.to || play.is_at_end) ? play.from : NULL;
+}
+
+void sbqemu_replay_set_seeking(bool is_seeking)
+{
+    play.is_seeking = is_seeking;
+}
+
+bool sbqemu_replay_is_at_end(void)
+{
+    return play.is_at_end;
 }

@@ -11,6 +11,7 @@
 #ifndef SBCKPT_REPLAY_REPLAY_H
 #define SBCKPT_REPLAY_REPLAY_H
 
+#include "sbckpt/hooks.h"
 #include "sbckpt/stores.h"
 
 /* record.c */
@@ -36,10 +37,7 @@ void sbqemu_record_loaded(void);
 
 /* play.c */
 
-/* Whether this QEMU is to replay a log from the store. */
-bool sbqemu_replay_is_on(void);
-
-/* If so, these go around loading the devices.  A failure ends the process. */
+/* These go around loading the devices.  A failure ends the process. */
 void sbqemu_replay_prepare(sbckpt_snapshot *checkpoint);
 void sbqemu_replay_begin(void);
 
@@ -63,5 +61,43 @@ void sbqemu_replay_check_taken_up(const sbckpt_error *cause);
 
 /* Before QEMU exits. */
 void sbqemu_replay_finish(void);
+
+/* Where the replay ends, and where its interval began.  NULL unless it runs. */
+sbckpt_snapshot *sbqemu_replay_last(void);
+sbckpt_snapshot *sbqemu_replay_from(void);
+
+/* A replay that seeks neither reports its intervals, nor holds, nor exits. */
+void sbqemu_replay_set_seeking(bool is_seeking);
+bool sbqemu_replay_is_at_end(void);
+
+/* Stops the guest for gdb.  @bound is "begin", "end" or NULL. */
+void sbqemu_replay_stop_for_debugger(const char *bound);
+
+/* report.c.  Says why the replay has failed, and ends the process. */
+G_NORETURN void sbqemu_report_error_exit(const sbckpt_error *error);
+
+/* position.c: a place in the log between two marks. */
+
+typedef struct SbckptReplayPosition SbckptReplayPosition;
+
+/* NULL if anything is under way that the devices' state would not hold. */
+SbckptReplayPosition *sbqemu_replay_position_take(void);
+void sbqemu_replay_position_free(SbckptReplayPosition *position);
+
+/* Once the replay has been taken up at the start of the position's interval. */
+void sbqemu_replay_position_restore(const SbckptReplayPosition *position);
+
+/* compare.c: what the guest has written in this interval. */
+
+/* A page of a RAM block, or else of a disk. */
+typedef struct SbckptPage {
+    RAMBlock *block;
+    sbckpt_disk *disk;
+    uint64_t offset;
+} SbckptPage;
+
+/* Returns an array of them, always in the same order. */
+GArray *sbqemu_compare_list_writes(void);
+void sbqemu_compare_note_write(const SbckptPage *page);
 
 #endif

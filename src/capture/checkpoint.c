@@ -202,18 +202,28 @@ static void report_counts(sbckpt_producer *producer, const sb_memory_counts *cou
     status->spilled_pages = counts->spilled_pages;
 }
 
+/* Returns NULL for the series' previous snapshot. */
+static const char *parent_choose(const attempt *self)
+{
+    const sbckpt_producer *producer = self->producer;
+    sbckpt_pager *pager = producer->options.pager;
+    if (sb_commit_base_serial(self->commit) > producer->rewound_serial ||
+        sb_writer_stable_serial(producer->writer) > producer->rewound_serial)
+        return NULL;
+    const sbckpt_snapshot *origin = sb_pager_origin(pager);
+    if (origin)
+        return sbckpt_snapshot_get_info(origin)->id;
+    const char *image = producer->drives.first_image;
+    return !pager->was_captured && strchr(image, '@') ? image : NULL;
+}
+
 /* The save request is the writer's from here on. */
 static void end_commit(attempt *self, const sb_memory_counts *counts, int result)
 {
-    const sbckpt_snapshot *origin = sb_pager_origin(self->producer->options.pager);
-    uint64_t rewound_serial = self->producer->rewound_serial;
-    bool follows_origin = origin && sb_commit_base_serial(self->commit) <= rewound_serial &&
-                          sb_writer_stable_serial(self->producer->writer) <= rewound_serial;
     sb_commit_ending ending = {
         .info = SBCKPT_INIT(
             sbckpt_commit_info, .kind = self->has_ram ? SBCKPT_CHECKPOINT : SBCKPT_IMAGE,
-            .final = self->kind == SBCKPT_SAVE_FINAL,
-            .parent = follows_origin ? sbckpt_snapshot_get_info(origin)->id : NULL,
+            .final = self->kind == SBCKPT_SAVE_FINAL, .parent = parent_choose(self),
             .tag = self->save->options.tag, .time_ns = self->time_ns,
             .guest_time_ns = self->saved.guest_time_ns, .recording = self->saved.recording.id,
             .instructions = self->saved.recording.instructions),

@@ -69,6 +69,8 @@ static int drive_attach(sb_drives *drives, const sb_inventory_item *item, sbckpt
     SB_CLEANUP(drive_clear) sb_drive drive = {strdup(item->name), disk->overlay};
     if (disk->durable && sb_writer_owns(writer, sbckpt_volume_snapshot(disk->durable->volume)))
         SB_TRY(volume_follow(disk->durable->volume, &drive.followed, error));
+    if (drives->count == 0 && !drive.followed)
+        sbckpt_disk_get_origin(disk, drives->first_image);
     SB_TRY(sb_disk_source_open(disk, item->name, writer, &drive.source, error));
     sb_disk_source_learn(drive.source, NULL); /* a failure costs space only */
     return drive_put(drives, &drive, error);

@@ -19,6 +19,8 @@ typedef struct sb_drives {
     sb_drive *items;
     size_t count, capacity;
     bool has_parents_disks;
+    char first_image[SBCKPT_ID_BYTES]; /* what the first disk began as; "" if it is the series' own
+                                        */
 } sb_drives;
 
 typedef struct sb_cuts {

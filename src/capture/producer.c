@@ -158,6 +158,8 @@ int sbckpt_producer_close(sbckpt_producer *producer, sbckpt_error *error)
     if (ask_to_stop(producer, NULL, NULL))
         pthread_join(producer->thread, NULL);
     int result = producer->loss.code == 0 ? 0 : sb_fail_with(error, &producer->loss);
+    if (producer->first_number != 0)
+        producer->options.pager->was_captured = true;
     producer_free(producer);
     return result;
 }

@@ -5,6 +5,8 @@
  */
 #include "catalog/entry.h"
 
+#include <ctype.h>
+
 #include "catalog/cut.h"
 
 void sb_entry_free(sb_entry *entry)
@@ -158,8 +160,11 @@ int sb_entry_unknown(const sbckpt_store *store, const sb_id *id, const sb_series
     if (*id->tag)
         SB_TRY(sb_new_tag_check(id->tag, error));
     if (*id->tag)
-        return sb_fail(error, -ENOENT, "there is no snapshot %s@%s: the series has no such tag",
-                       id->series, id->tag);
+        return sb_fail(error, -ENOENT, "there is no snapshot %s@%s: the series has no such tag%s",
+                       id->series, id->tag,
+                       isdigit((unsigned char)*id->tag)
+                           ? "; a time is written as @2026-12-31T10:15, and an age as @-5m"
+                           : "");
     if (series->latest == 0)
         return sb_fail(error, -ENOENT, "the series %s has no snapshots", id->series);
     return sb_fail(error, -ENOENT,
@@ -168,14 +173,12 @@ int sb_entry_unknown(const sbckpt_store *store, const sb_id *id, const sb_series
                    id->series, series->latest);
 }
 
-int sb_entry_find(sbckpt_store *store, const char *text, sb_entry *entry, sbckpt_error *error)
+int sb_entry_fetch(sbckpt_store *store, const sb_id *id, sb_series *series, sb_entry *entry,
+                   sbckpt_error *error)
 {
-    sb_id id;
-    sb_series series;
-    SB_TRY(sb_id_parse(text, &id, error));
-    SB_TRY(sb_series_load(store, id.series, &series, error));
-    SB_TRY(sb_entry_look(store, &id, &series, entry, error));
-    return entry->message ? 0 : sb_entry_unknown(store, &id, &series, error);
+    SB_TRY(sb_series_load(store, id->series, series, error));
+    SB_TRY(sb_entry_look(store, id, series, entry, error));
+    return entry->message ? 0 : sb_entry_unknown(store, id, series, error);
 }
 
 int sb_entry_is_listed(sbckpt_store *store, const char *id, sb_ref manifest, bool *listed,

@@ -50,8 +50,14 @@ int sb_entry_look(sbckpt_store *store, const sb_id *id, sb_series *series, sb_en
 /* Fails with -ENOENT, saying why sb_entry_look() found nothing. */
 int sb_entry_unknown(const sbckpt_store *store, const sb_id *id, const sb_series *series,
                      sbckpt_error *error);
-/* Both of those, from an id as users write it. */
+/* Loads the series, and does both of those. */
+int sb_entry_fetch(sbckpt_store *store, const sb_id *id, sb_series *series, sb_entry *entry,
+                   sbckpt_error *error);
+
+/* find.c. The same for an id as users type it, which may go by time or by ancestry. */
 int sb_entry_find(sbckpt_store *store, const char *id, sb_entry *entry, sbckpt_error *error);
+/* Parses such an id. It reads the store only for those two kinds, which it turns into SERIES@N. */
+int sb_id_read(sbckpt_store *store, const char *text, sb_id *id, sbckpt_error *error);
 
 /* Whether `id` (SERIES@N) is listed now, with this manifest. */
 int sb_entry_is_listed(sbckpt_store *store, const char *id, sb_ref manifest, bool *listed,

@@ -45,16 +45,33 @@ static process process_look(uint32_t pid)
     return found;
 }
 
+static bool holder_is_local(const sb_holder *holder)
+{
+    return holder->pid != 0 && holder->pid <= INT32_MAX && holder->pid_space != 0 &&
+           holder->pid_space == pid_space();
+}
+
 static bool holder_has_exited(const sb_holder *holder)
 {
-    if (holder->pid == 0 || holder->pid > INT32_MAX || holder->pid_space == 0 ||
-        holder->pid_space != pid_space())
+    if (!holder_is_local(holder))
         return false;
     if (kill((pid_t)holder->pid, 0) < 0 && errno == ESRCH)
         return true;
     process now = process_look(holder->pid);
     return now.state == 'Z' ||
            (now.start_ticks && holder->start_ticks && now.start_ticks != holder->start_ticks);
+}
+
+bool sb_holder_looks_fresh(const sb_holder *holder)
+{
+    int64_t now_ns = sb_wall_ns(), duration_ns = (int64_t)holder->duration_ns;
+    return holder->beat_time_ns > now_ns - duration_ns &&
+           holder->beat_time_ns < now_ns + duration_ns;
+}
+
+bool sb_holder_looks_alive(const sb_holder *holder)
+{
+    return holder_is_local(holder) ? !holder_has_exited(holder) : sb_holder_looks_fresh(holder);
 }
 
 sb_holder sb_holder_new(uint64_t duration_ns)
@@ -73,6 +90,7 @@ sb_holder sb_holder_new(uint64_t duration_ns)
     snprintf(holder.name, sizeof(holder.name), "%.32s@%s, pid %" PRIu32, user && *user ? user : uid,
              host, holder.pid);
     sb_holder_beat(&holder);
+    holder.since_ns = holder.beat_time_ns;
     return holder;
 }
 
@@ -92,6 +110,7 @@ Pb__Holder *sb_holder_to_message(const sb_holder *holder, Pb__Holder *storage)
     storage->start_ticks = holder->start_ticks;
     storage->beat = holder->beat;
     storage->beat_time_ns = holder->beat_time_ns;
+    storage->since_ns = holder->since_ns;
     storage->duration_ns = holder->duration_ns;
     return holder->id ? storage : NULL;
 }
@@ -107,7 +126,8 @@ sb_holder sb_holder_from_message(const Pb__Holder *message)
                         .beat = message->beat,
                         .duration_ns =
                             sb_min(sb_max(message->duration_ns, DURATION_NS_MIN), DURATION_NS_MAX),
-                        .beat_time_ns = message->beat_time_ns};
+                        .beat_time_ns = message->beat_time_ns,
+                        .since_ns = message->since_ns};
     for (size_t i = 0; i + 1 < sizeof(holder.name) && message->name[i]; i++) {
         char c = message->name[i];
         holder.name[i] = (char)(c >= ' ' && c <= '~' ? c : '?');

@@ -23,7 +23,7 @@ typedef struct sb_holder {
     uint64_t pid_space, start_ticks;
     uint32_t pid;
     uint64_t beat, duration_ns;
-    int64_t beat_time_ns;
+    int64_t beat_time_ns, since_ns;
 } sb_holder;
 
 /* This process, with a new id. */
@@ -33,6 +33,15 @@ void sb_holder_beat(sb_holder *holder);
 /* Returns `storage`, which points into `holder`; or NULL for nobody. */
 Pb__Holder *sb_holder_to_message(const sb_holder *holder, Pb__Holder *storage);
 sb_holder sb_holder_from_message(const Pb__Holder *message);
+
+/*
+ * Whether its last beat is recent by the wall clock, which may be ahead of the holder's or behind
+ * it. That may choose whom to watch or to show, and never declares anyone dead.
+ */
+bool sb_holder_looks_fresh(const sb_holder *holder);
+
+/* A guess for listings, which cannot wait for a beat. On the holder's own host it is right. */
+bool sb_holder_looks_alive(const sb_holder *holder);
 
 typedef enum sb_life {
     SB_LIFE_UNKNOWN, /* look again in a moment */

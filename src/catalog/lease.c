@@ -12,6 +12,7 @@ struct sb_lease {
     sb_lapse_fn *on_lapse;
     void *opaque;
     _Atomic uint64_t renewed_ns; /* when the last renewal that succeeded was sent */
+    atomic_bool runs_guest;
 
     pthread_mutex_t lock; /* held across the store's operations */
     bool held;
@@ -88,6 +89,7 @@ static sb_bytes lease_put(const sb_lease *lease, const sb_lease_terms *terms, bo
     message.roots = roots;
     message.n_roots = terms->root_count;
     message.released = released;
+    message.runs_guest = lease->runs_guest;
     message.session = terms->writer.session;
     message.first_sequence = terms->writer.first_sequence;
     message.series = (char *)(terms->writer.series ? terms->writer.series : "");
@@ -158,6 +160,14 @@ int sb_lease_renew(sb_lease *lease, sbckpt_error *error)
     SB_TRY(lease_write(lease, &lease->terms, STEP_GROW, error));
     lease->renewed_ns = sent_ns;
     return 0;
+}
+
+void sb_lease_note_guest(sb_lease *lease, bool runs_guest)
+{
+    if (!lease)
+        return;
+    lease->runs_guest = runs_guest;
+    sb_ticker_kick(&lease->ticker);
 }
 
 bool sb_lease_is_overdue(const sb_lease *lease)

@@ -81,6 +81,9 @@ int sb_lease_add_root(sb_lease *lease, const sb_root *root, sbckpt_error *error)
 /* The new terms cover nothing that the old did not. -EAGAIN while a collector is reading. */
 int sb_lease_shrink(sb_lease *lease, const sb_lease_terms *terms, sbckpt_error *error);
 
+/* Says, for "cpstore ps", whether a guest runs from the first root. Never waits; takes NULL. */
+void sb_lease_note_guest(sb_lease *lease, bool runs_guest);
+
 /* Whether it has gone without renewal for so long that gc may have ended it. Never waits. */
 bool sb_lease_is_overdue(const sb_lease *lease);
 

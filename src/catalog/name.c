@@ -2,7 +2,8 @@
 /* The rules for names. Each refusal says what is wrong, since users type these names. */
 #include "catalog/name.h"
 
-#include "util/error.h"
+#include "util/date.h"
+#include "util/thread.h"
 
 #define DIGITS "0123456789"
 #define FIRST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
@@ -69,7 +70,7 @@ int sb_new_tag_check(const char *name, sbckpt_error *error)
     if (is_like_latest && (!*rest || (strchr(".+-", *rest) && (!rest[1] || is_number(rest + 1)))))
         return sb_fail(error, -EINVAL,
                        "\"%s\" is no tag, and only looks like an id: the newest snapshot is "
-                       "SERIES@latest, and older ones go by their numbers",
+                       "SERIES@latest, and its parent SERIES@latest~1",
                        name);
     size_t digits = strspn(name, DIGITS);
     if (digits > 0 && !name[digits + strspn(name + digits, ".+-")])
@@ -106,6 +107,52 @@ int sb_id_parse(const char *text, sb_id *id, sbckpt_error *error)
         snprintf(id->tag, sizeof(id->tag), "%s", version);
     }
     return 0;
+}
+
+/* As in git, a bare ~ is ~1, and several add up. */
+static int generations_parse(const char *text, uint64_t *generations, sbckpt_error *error)
+{
+    const char *rest = strchrnul(text, '~');
+    for (size_t digits; *rest == '~'; rest += 1 + digits) {
+        digits = strspn(rest + 1, DIGITS);
+        *generations += digits ? sb_min(strtoull(rest + 1, NULL, 10), UINT32_MAX) : 1;
+    }
+    SB_TRY(blanks_check(*rest ? text : "", error));
+    if (*rest || *generations > SB_GENERATIONS_MAX)
+        return sb_fail(error, -EINVAL,
+                       "\"%.300s\" is not a snapshot id: after ~ comes a number, up to %d", text,
+                       SB_GENERATIONS_MAX);
+    return 0;
+}
+
+static int time_parse(const char *text, int64_t *time_ns, sbckpt_error *error)
+{
+    SB_TRY(blanks_check(strrchr(text, ' ') ? strrchr(text, ' ') + 1 : text, error));
+    if (*text != '-')
+        return sb_date_parse(text, time_ns, error);
+    uint64_t age_ns, now_ns = (uint64_t)sb_wall_ns();
+    SB_TRY(sbckpt_duration_parse(text + 1, &age_ns, error));
+    *time_ns = (int64_t)(now_ns - sb_min(age_ns, now_ns));
+    return 0;
+}
+
+/* No tag starts with a dash, or has a colon. */
+int sb_typed_id_parse(const char *text, sb_typed_id *id, sbckpt_error *error)
+{
+    *id = (sb_typed_id){0};
+    SB_TRY(generations_parse(text, &id->generations, error));
+    SB_AUTO_FREE char *base = strndup(text, strcspn(text, "~"));
+    if (!base)
+        return sb_fail_memory(error);
+    char *at = strchr(base, '@');
+    id->is_by_time = at && (at[1] == '-' || strchr(at, ':'));
+    if (!id->is_by_time && !(at && !at[1] && strchr(text, '~')))
+        return sb_id_parse(at ? base : text, &id->base, error);
+
+    *at = '\0';
+    SB_TRY(sbckpt_series_name_check(base, error));
+    stpcpy(id->base.series, base);
+    return id->is_by_time ? time_parse(at + 1, &id->time_ns, error) : 0;
 }
 
 void sb_id_format(char text[SBCKPT_ID_BYTES], const char *series, uint64_t number)

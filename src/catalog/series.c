@@ -151,7 +151,7 @@ sbckpt_series_info sb_series_info(const sb_series *series)
         .snapshot_count = series->snapshot_count,
         .latest = series->latest,
         .latest_checkpoint = series->latest_checkpoint,
-        .writer = series->writer.id ? series->writer.name : NULL,
+        .writer = sb_holder_looks_alive(&series->writer) ? series->writer.name : NULL,
         .has_journal = !sb_ref_is_hole(series->journal_base),
     };
 }

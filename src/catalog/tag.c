@@ -95,7 +95,7 @@ static int tagging_run(tagging *job, const char *id, sb_series_change_fn *change
                        sbckpt_error *error)
 {
     sb_series series;
-    SB_TRY(sb_id_parse(id, &job->id, error));
+    SB_TRY(sb_id_read(job->store, id, &job->id, error));
     SB_TRY(sb_series_load(job->store, job->id.series, &series, error));
     SB_TRY(sb_series_change(job->store, &series, change, job, error));
     sb_series_notify(job->store, &series, SB_TO_FOLLOWERS);

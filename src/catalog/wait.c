@@ -84,13 +84,20 @@ int sbckpt_snapshot_wait(sbckpt_store *store, const char *text, uint64_t limit_n
 {
     waiter self = {.start_ns = sb_now_ns()};
     sb_series *series = &self.follower.series;
-    SB_TRY(sb_id_parse(text, &self.id, error));
+    sb_typed_id typed;
+    SB_TRY(sb_typed_id_parse(text, &typed, error));
+    self.id = typed.base;
     SB_TRY(sb_follower_start(&self.follower, store, self.id.series, error));
     for (;;) {
         SB_AUTO_ENTRY sb_entry entry = {0};
         if (self.id.number <= series->latest)
             SB_TRY(sb_entry_look(store, &self.id, series, &entry, error));
-        if (entry.message) {
+        /* Until its time has come, a later snapshot may yet be the one that is meant. */
+        bool is_early = typed.is_by_time && sb_wall_ns() < typed.time_ns &&
+                        hope_check(&self.follower, &self.id, NULL) == 0;
+        if (entry.message && !is_early && (typed.is_by_time || typed.generations > 0))
+            return sbckpt_snapshot_resolve(store, text, resolved, error);
+        if (entry.message && !is_early) {
             memcpy(resolved, entry.id, SBCKPT_ID_BYTES);
             return 0;
         }

@@ -75,8 +75,8 @@ static int series_consider(void *opaque, const sb_series *here)
 }
 
 /*
- * Looks through the destination's other series. A guest's snapshots do not name the image that
- * its disks came from as a parent, but they do refer to that image's packs.
+ * Looks through the destination's other series. A guest's first snapshot names only one disk's
+ * image as its parent, and later ones none, but they do refer to those images' packs.
  */
 static int strangers_search(sb_copier *job, const sbckpt_snapshot *source)
 {
@@ -95,6 +95,14 @@ static int strangers_search(sb_copier *job, const sbckpt_snapshot *source)
     return result == -EBADMSG ? 0 : result;
 }
 
+static size_t disk_count(const sbckpt_snapshot *snapshot)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < snapshot->manifest.count; i++)
+        count += sb_has_prefix(snapshot->volumes[i].name, SBCKPT_DISK_PREFIX);
+    return count;
+}
+
 int sb_relatives_find(sb_copier *job, const sbckpt_snapshot *source)
 {
     const sbckpt_snapshot *newest = sbckpt_writer_get_parent(job->writer);
@@ -102,5 +110,6 @@ int sb_relatives_find(sb_copier *job, const sbckpt_snapshot *source)
         SB_TRY(relative_add(job, source->entry.info.parent, true));
     if (newest)
         SB_TRY(relative_add(job, newest->root.id, false));
-    return job->relative_count > 0 ? 0 : strangers_search(job, source);
+    bool may_have_more = !newest && disk_count(source) > 1;
+    return job->relative_count > 0 && !may_have_more ? 0 : strangers_search(job, source);
 }

@@ -99,17 +99,6 @@ int sb_leases_read(sbckpt_store *store, const char *series, sb_collector_lock *l
     return leases_scan((reading){store, lock, list, .error = error}, series);
 }
 
-/*
- * The wall clock only chooses which holders to watch, and never declares one dead. It may be
- * ahead of the holder's clock, or behind it.
- */
-static bool looks_fresh(const sb_holder *holder)
-{
-    int64_t now_ns = sb_wall_ns(), duration_ns = (int64_t)holder->duration_ns;
-    return holder->beat_time_ns > now_ns - duration_ns &&
-           holder->beat_time_ns < now_ns + duration_ns;
-}
-
 static bool is_released(const sb_seen_lease *lease)
 {
     return lease->message && lease->message->released;
@@ -118,7 +107,7 @@ static bool is_released(const sb_seen_lease *lease)
 /* A living holder mends a damaged lease with its next beat. */
 static bool looks_lapsed(const sb_seen_lease *lease)
 {
-    return !lease->message || is_released(lease) || !looks_fresh(&lease->holder) ||
+    return !lease->message || is_released(lease) || !sb_holder_looks_fresh(&lease->holder) ||
            sb_watchdog_look(&(sb_watchdog){0}, &lease->holder) == SB_LIFE_DEAD;
 }
 

@@ -214,7 +214,7 @@ int sbckpt_snapshot_remove(sbckpt_store *store, const char *text,
     sb_id id;
     sb_series series;
     SB_TRY(sb_options_load(&options, sizeof(options), given, error));
-    SB_TRY(sb_id_parse(text, &id, error));
+    SB_TRY(sb_id_read(store, text, &id, error));
     SB_TRY(sb_series_load(store, id.series, &series, error));
 
     uint64_t number = id.number ? id.number : series.latest;

@@ -22,6 +22,7 @@
 #include <sbckpt/doctor.h>
 #include <sbckpt/free.h>
 #include <sbckpt/group.h>
+#include <sbckpt/history.h>
 #include <sbckpt/maintenance.h>
 #include <sbckpt/pool.h>
 #include <sbckpt/prefetch.h>

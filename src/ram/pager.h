@@ -39,6 +39,7 @@ struct sbckpt_pager {
     sbckpt_store *store;         /* a reference, once there has been an origin */
     _Atomic(sb_loader *) loader; /* once any region may be lazy */
     atomic_bool user_mode, has_failed;
+    atomic_bool was_captured; /* by a producer that has closed */
     atomic_uint waiting_faults;
     atomic_uint_fast64_t loaded_pages, prefetched_pages;
     atomic_uint_fast64_t faults, store_faults, store_wait_ns, write_faults;

@@ -2,6 +2,7 @@
 /* Matching blocks with a checkpoint's volumes, and choosing how each is loaded. */
 #include "catalog/store.h"
 #include "ram/pager.h"
+#include "reader/snapshot.h"
 #include "util/error.h"
 
 static const char *const load_names[] = {
@@ -172,7 +173,10 @@ sb_past_origin sb_pager_set_origin(sbckpt_pager *pager, sbckpt_snapshot *snapsho
     if (snapshot == pager->origin)
         return (sb_past_origin){0};
     sb_past_origin past = {SB_STEAL(pager->origin), SB_STEAL(pager->hints)};
+    if (past.snapshot)
+        sb_lease_note_guest(past.snapshot->lease, false);
     if (snapshot) {
+        sb_lease_note_guest(snapshot->lease, true);
         pager->origin = sbckpt_snapshot_ref(snapshot);
         stpcpy(pager->origin_id, sbckpt_snapshot_get_info(snapshot)->id);
         if (!pager->store)

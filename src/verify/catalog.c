@@ -254,7 +254,7 @@ int sb_verify_catalog(sb_verifier *job, const char *id_or_series)
     sb_id id = {0};
     bool is_series = !strchr(id_or_series, '@');
     SB_TRY(is_series ? sbckpt_series_name_check(id_or_series, job->error)
-                     : sb_id_parse(id_or_series, &id, job->error));
+                     : sb_id_read(job->store, id_or_series, &id, job->error));
     if (is_series)
         stpcpy(id.series, id_or_series);
     sb_series series;

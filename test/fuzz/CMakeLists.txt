@@ -21,5 +21,6 @@ foreach(source ${targets})
 endforeach()
 
 target_link_options(fuzz_values PRIVATE -Wl,--wrap=sb_cache_file)
+target_link_libraries(fuzz_agent sbckpt-tools_internal fuzz_memory)
 target_link_libraries(fuzz_machine sbckpt-tools_internal fuzz_memory)
 target_link_libraries(fuzz_state sbckpt-tools_internal fuzz_memory)

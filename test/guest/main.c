@@ -7,6 +7,7 @@
 #include <string.h>
 
 static const char usage[] = "usage: workload job\n"
+                            "       workload word\n"
                             "       workload busy RAM_MIB DISK_MIB REST_MS\n"
                             "       workload ring RANK COUNT\n"
                             "       workload exercise REST_MS DEVICE...\n"
@@ -30,6 +31,8 @@ int main(int argc, char **argv)
 
     if (argc == 2 && strcmp(argv[1], "job") == 0) {
         job_run();
+    } else if (argc == 2 && strcmp(argv[1], "word") == 0) {
+        word_run();
     } else if (argc == 5 && strcmp(argv[1], "busy") == 0) {
         busy_run(number_parse(argv[2]), number_parse(argv[3]), number_parse(argv[4]));
     } else if (argc == 4 && strcmp(argv[1], "ring") == 0) {

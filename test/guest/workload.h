@@ -16,6 +16,7 @@ enum {
 
 /* Compresses /mnt/files into /mnt/result.z, and prints a checksum that depends on nothing else. */
 void job_run(void);
+void word_run(void);
 
 /* Rewrites scattered pages of RAM and of /mnt/busy for ever. Either size may be 0. */
 void busy_run(uint64_t ram_mib, uint64_t disk_mib, uint64_t rest_ms);

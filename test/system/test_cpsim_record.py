@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from cpsim.errors import CpsimError
 from cpsim.model import Model
 from cpsim.qemu_arguments import PORTABLE_CPU, for_booting, for_recording
 from cpsim.units import parse_duration_ns
 from devkit import paths
+from sbckpt.errors import Error
 from simulations import SECTOR, ending, import_sector, record, simulate, start_recording
 
 
@@ -123,7 +123,7 @@ def test_durations_are_read_as_cpstore_reads_them():
     valid = {"1H30M": 5400e9, "100ms": 1e8, "1h30m": 5400e9, " 1.5 S ": 1.5e9, ".5min": 30e9}
     assert {text: parse_duration_ns(text) for text in valid} == valid
     for text in ("", "soon", "-1s", "1h30", "1e3", "nan", "1,5s", "0s", "99999999w"):
-        with pytest.raises(CpsimError):
+        with pytest.raises(Error):
             parse_duration_ns(text)
 
 
@@ -148,6 +148,9 @@ def test_the_model_is_the_published_one():
 def test_pip_installs_it(node):
     offline = ("--no-index", "--no-deps", "--no-build-isolation", "--target", "site")
     node.run(paths.VENV_BIN / "pip", "install", *offline, paths.ROOT / "tools/cpsim")
+    [metadata] = node.folder.glob("site/cpsim-*/METADATA")
+    [needed] = re.findall("^Requires-Dist: (sbckpt.*)", metadata.read_text(), re.MULTILINE)
+    node.run(paths.VENV_BIN / "pip", "install", *offline, needed)
     site = node.folder / "site"
     assert (
         "cpsim 0." in node.run(site / "bin/cpsim", "--version", env={"PYTHONPATH": "site"}).stdout

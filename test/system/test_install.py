@@ -82,11 +82,18 @@ def test_a_prefix_works_by_itself_and_leaves_its_own_qemu_alone(workdir, new_str
     import_checkpoint_and_restore(user)
 
 
-def test_a_cpsim_from_elsewhere_finds_the_installed_qemu(node, installed):
-    env = {"PATH": f"{installed}/bin:{SYSTEM_PATH}", "PYTHONPATH": f"{paths.ROOT}/tools/cpsim"}
-    script = "from cpsim import programs; print(programs.qemu())"
+def test_a_python_package_from_elsewhere_finds_the_installed_qemu(node, installed):
+    env = {"PATH": f"{installed}/bin:{SYSTEM_PATH}", "PYTHONPATH": f"{paths.ROOT}/tools/python"}
+    script = "from sbckpt import programs; print(programs.qemu())"
     found = node.run(sys.executable, "-c", script, env=env).stdout
     assert found == f"{installed}/lib/sbckpt/bin/qemu-system-x86_64\n"
+
+
+def test_python_finds_the_package_in_a_home_prefix_and_that_its_cpstore(node, installed):
+    env = {"PATH": SYSTEM_PATH, "PYTHONUSERBASE": str(installed), "PYTHONPATH": ""}
+    script = "from sbckpt import programs; print(programs.cpstore())"
+    found = node.run("/usr/bin/python3", "-c", script, env=env).stdout
+    assert Path(found.strip()).resolve() == installed / "bin/cpstore"
 
 
 def test_a_checkout_has_one_qemu_which_is_beside_cpstore(node):

@@ -19,6 +19,7 @@ foreach(source ${tests})
     set_tests_properties(${name} PROPERTIES LABELS threaded)
   endif()
 endforeach()
+target_link_libraries(test_bisect sbckpt-tools_internal)
 target_link_options(test_backend_dir PRIVATE -Wl,--wrap=sb_file_read)
 target_link_options(test_lapse PRIVATE -Wl,--wrap=sb_manifest_add)
 

@@ -81,5 +81,7 @@ int main(int argc, char **argv)
         signal(fatal_signal, SIG_DFL);
         raise(fatal_signal);
     }
+    if (result < 0 && c.command && c.command->failure_status)
+        return c.command->failure_status;
     return result < 0 ? sbckpt_exit_status(result) : result;
 }

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""Prints the shell commands that put this checkout's programs first on PATH."""
+"""Prints the shell commands that put this checkout's programs and Python packages first."""
 
 import argparse
 import shlex
@@ -13,6 +13,8 @@ def main() -> None:
     if not paths.QEMU.exists():
         raise DevkitError("nothing is built yet; run tools/setup first")
     print(f'export PATH={shlex.quote(str(paths.BIN))}:"$PATH"')
+    packages = shlex.quote(str(paths.PYTHON_PACKAGES))
+    print(f'export PYTHONPATH={packages}"${{PYTHONPATH:+:$PYTHONPATH}}"')
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ typedef struct sbckpt_series_info {
     uint64_t snapshot_count;
     uint64_t latest;            /* a number; 0 if there is no snapshot */
     uint64_t latest_checkpoint; /* 0 if there is none */
-    const char *writer;         /* "USER@HOST, pid N", or NULL; it may have died */
+    const char *writer;         /* "USER@HOST, pid N", or NULL if none seems to be alive */
     bool has_journal;           /* flushed writes that are in no snapshot yet */
 } sbckpt_series_info;
 

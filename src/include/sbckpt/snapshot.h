@@ -55,8 +55,8 @@ typedef struct sbckpt_info {
 } sbckpt_info;
 
 /*
- * Opens SERIES@N, SERIES@latest or SERIES@TAG. While it is open, a lease keeps
- * its data in the store, even if it is removed.
+ * Opens SERIES@N, SERIES@latest, SERIES@TAG, SERIES@TIME or SERIES@-AGE, any of which may be
+ * followed by ~N. While it is open, a lease keeps its data in the store, even if it is removed.
  */
 SBCKPT_API int sbckpt_snapshot_open(sbckpt_store *store, const char *id, sbckpt_snapshot **snapshot,
                                     sbckpt_error *error);

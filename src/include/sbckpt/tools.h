@@ -9,6 +9,7 @@
 #define SBCKPT_TOOLS_H
 
 #include <sbckpt.h>
+#include <sbckpt/tools/exec.h>
 #include <sbckpt/tools/image.h>
 #include <sbckpt/tools/job.h>
 #include <sbckpt/tools/machine.h>

@@ -64,6 +64,14 @@ const char *sb_command_member(sb_command *command, const char *key, const char *
 __attribute__((format(printf, 3, 4))) void sb_command_add(sb_command *command, const char *option,
                                                           const char *format, ...);
 
+#define SB_AGENT_CHARDEV "sbckpt-agent"
+
+/*
+ * Has the guest agent's channel lead to a socket that QEMU inherits; fails if the machine has none.
+ * Call it before adding the machine.
+ */
+void sb_command_connect_agent(sb_command *command, int fd);
+
 /* Adds every argument that builds the machine, but nothing that loads the checkpoint into it. */
 void sb_command_add_machine(sb_command *command);
 

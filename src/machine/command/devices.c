@@ -2,6 +2,8 @@
 /* Adds devices, with inert back ends unless the user gives others by the same ids. */
 #include "machine/command/internal.h"
 
+#define AGENT_PORT "org.qemu.guest_agent.0"
+
 typedef struct backend_kind {
     const char *property; /* of the device */
     const char *option;   /* NULL if it is made elsewhere */
@@ -98,6 +100,28 @@ static void set_properties(sb_command *command, json_t *options, const sbckpt_va
         set(command, options, "romfile", json_string("/dev/null"));
 }
 
+static bool is_agent_port(const sbckpt_device *device)
+{
+    const sbckpt_value *name = sbckpt_value_find(device->properties, "name");
+    return strcmp(device->driver, "virtserialport") == 0 && name &&
+           strcmp(name->text, AGENT_PORT) == 0;
+}
+
+void sb_command_connect_agent(sb_command *command, int fd)
+{
+    const sbckpt_device *device = command->machine ? command->machine->devices : NULL;
+    while (device && !is_agent_port(device))
+        device = device->next;
+    if (!device)
+        sb_command_fail(command, -ENOEXEC,
+                        "%s has no channel for a guest agent; start the guest with \"-device "
+                        "virtio-serial -device virtserialport,name=" AGENT_PORT
+                        "\", and install qemu-guest-agent in it",
+                        command->id);
+    sb_command_user_add(command, "-chardev",
+                        sb_command_text(command, "socket,id=" SB_AGENT_CHARDEV ",fd=%d", fd));
+}
+
 /* Some devices cannot be added again just as they are described. */
 static void adapt(sb_command *command, json_t *options, const sbckpt_device *device)
 {
@@ -125,7 +149,10 @@ static void add_device(sb_command *command, json_t *made, const sbckpt_device *d
         set(command, options, "id", json_string(sb_command_word(command, device->id, "\"id\"")));
     if (device->bus)
         set(command, options, "bus", json_string(sb_command_word(command, device->bus, "\"bus\"")));
-    set_backends(command, made, options, device->backends);
+    if (is_agent_port(device) && sb_command_user_sets(command, "-chardev", "id", SB_AGENT_CHARDEV))
+        set(command, options, "chardev", json_string(SB_AGENT_CHARDEV));
+    else
+        set_backends(command, made, options, device->backends);
     set_properties(command, options, device->properties);
     adapt(command, options, device);
 

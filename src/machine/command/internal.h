@@ -33,6 +33,7 @@ const char *sb_command_value(sb_command *command, const sbckpt_value *value);
 
 /* The value of the `nth` such option, from 0, or NULL. */
 const char *sb_command_user_value(const sb_command *command, const char *option, size_t nth);
+void sb_command_user_add(sb_command *command, const char *option, const char *value);
 void sb_command_user_replace(sb_command *command, const char *option, size_t nth,
                              const char *new_option, const char *new_value);
 

@@ -34,6 +34,13 @@ const char *sb_command_user_value(const sb_command *command, const char *option,
     return argument_at(command, index_of(command, option, nth) + 1);
 }
 
+void sb_command_user_add(sb_command *command, const char *option, const char *value)
+{
+    if (json_array_insert_new(command->user, 0, json_string(value)) != 0 ||
+        json_array_insert_new(command->user, 0, json_string(option)) != 0)
+        sb_command_fail_memory(command);
+}
+
 void sb_command_user_replace(sb_command *command, const char *option, size_t nth,
                              const char *new_option, const char *new_value)
 {

@@ -41,6 +41,7 @@ struct sbckpt_job {
     SB_ARRAY(sb_leg) legs;
     size_t reported_legs;
     bool is_search; /* for another job, of one interval */
+    int agent_fd;   /* -1, or lent: the socket that QEMU gets for the guest agent's channel */
 
     /* These last from preparing to starting. */
     sbckpt_snapshot *checkpoint;
@@ -82,6 +83,13 @@ int sb_job_list_legs(sbckpt_job *job, sbckpt_error *error);
 int sb_job_add_joins(sbckpt_job *job, sbckpt_error *error);
 /* Takes the data of SBCKPT_JOINED. */
 void sb_job_note_join(sbckpt_job *job, json_t *joined);
+
+/* run.c */
+
+/* Takes what was received from QEMU, which may be NULL. */
+void sb_job_note_message(sbckpt_job *job, json_t *message);
+/* The code for a QEMU that has failed, and has named the cause itself. */
+int sb_job_failure_code(const sbckpt_job_outcome *outcome);
 
 /* report.c. Takes the data of SBCKPT_REPLAYED. */
 void sb_job_note_interval(sbckpt_job *job, const json_t *replayed);

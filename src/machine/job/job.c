@@ -14,7 +14,8 @@ int sbckpt_job_new(const char *id, const sbckpt_job_options *options, sbckpt_job
         return sb_fail(error, -EINVAL, "a replay needs a snapshot at which to end");
     if (!(*job = malloc(sizeof(**job))))
         return sb_fail_memory(error);
-    **job = (sbckpt_job){.options = given, .given_id = id, .qemu_fd = -1, .qmp.fd = -1};
+    **job =
+        (sbckpt_job){.options = given, .given_id = id, .agent_fd = -1, .qemu_fd = -1, .qmp.fd = -1};
     (*job)->intervals = given.report ? json_array() : NULL;
     return 0;
 }

@@ -57,12 +57,9 @@ static int search_run(sbckpt_job *search, sbckpt_store *store, sbckpt_error *err
     sbckpt_job_wait(search, &outcome);
     if (search->reported_legs > 0)
         return 0;
-    /* QEMU has named the cause. Of its statuses, these two speak of the store. */
-    int code = outcome.exit_status == sbckpt_exit_status(-EBADMSG)    ? -EBADMSG
-               : outcome.exit_status == sbckpt_exit_status(-ENOTCONN) ? -ENOTCONN
-                                                                      : -EIO;
-    return sb_fail(error, code, "the search for the end of the interval from %s failed%s%s",
-                   search->id, *outcome.message ? ": " : "", outcome.message);
+    return sb_fail(error, sb_job_failure_code(&outcome),
+                   "the search for the end of the interval from %s failed%s%s", search->id,
+                   *outcome.message ? ": " : "", outcome.message);
 }
 
 static int join_search(const sbckpt_job *job, const char *from, sb_leg *leg, sbckpt_error *error)

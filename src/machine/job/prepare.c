@@ -131,6 +131,8 @@ static void command_draw(sbckpt_job *job, const char *id)
     if ((options->hold || options->report) && !command->has_own_icount)
         sb_command_fail(command, -EINVAL, "--%s cannot go with --series, --member or KVM",
                         options->hold ? "hold" : "report");
+    if (job->agent_fd >= 0)
+        sb_command_connect_agent(command, job->agent_fd);
     sb_command_add_machine(command);
     incoming_add(command, options, id);
     if (options->series)

@@ -22,10 +22,13 @@ static int qemu_spawn(sbckpt_job *job, pid_t *pid, sbckpt_error *error)
 {
     SB_AUTO_CLOSE int qemu_fd = sb_steal_fd(&job->qemu_fd);
     const sb_command *command = &job->command;
-    sb_descriptor inherited[SB_COMMAND_FILES_MAX + 1] = {{qemu_fd, qemu_fd}};
+    sb_descriptor inherited[SB_COMMAND_FILES_MAX + 2] = {{qemu_fd, qemu_fd}};
+    size_t count = 1;
     for (size_t i = 0; i < command->file_count; i++)
-        inherited[i + 1] = (sb_descriptor){command->files[i].fd, command->files[i].fd};
-    return sb_process_start(job->argv, inherited, command->file_count + 1, pid, error);
+        inherited[count++] = (sb_descriptor){command->files[i].fd, command->files[i].fd};
+    if (job->agent_fd >= 0)
+        inherited[count++] = (sb_descriptor){job->agent_fd, job->agent_fd};
+    return sb_process_start(job->argv, inherited, count, pid, error);
 }
 
 int sbckpt_job_start(sbckpt_job *job, sbckpt_error *error)
@@ -67,8 +70,10 @@ static const char *text_get(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-static void event_note(sbckpt_job *job, const char *event, json_t *data)
+void sb_job_note_message(sbckpt_job *job, json_t *message)
 {
+    const char *event = text_get(message, "event");
+    json_t *data = json_object_get(message, "data");
     if (strcmp(event, "SHUTDOWN") == 0) {
         snprintf(job->shutdown_reason, sizeof(job->shutdown_reason), "%s",
                  text_get(data, "reason"));
@@ -102,7 +107,7 @@ static void events_follow(sbckpt_job *job)
     for (bool has_exited = false;;) {
         json_auto_t *message = sb_qmp_receive(&job->qmp, has_exited ? 0 : EXIT_POLL_MS);
         if (message)
-            event_note(job, text_get(message, "event"), json_object_get(message, "data"));
+            sb_job_note_message(job, message);
         else if (has_exited)
             return;
         else
@@ -154,4 +159,12 @@ void sbckpt_job_wait(sbckpt_job *job, sbckpt_job_outcome *outcome)
     }
     job->exit_status = ours.exit_status;
     sb_status_store(outcome, &ours, sizeof(ours));
+}
+
+/* Of QEMU's statuses, these two speak of the store. */
+int sb_job_failure_code(const sbckpt_job_outcome *outcome)
+{
+    return outcome->exit_status == sbckpt_exit_status(-EBADMSG)    ? -EBADMSG
+           : outcome->exit_status == sbckpt_exit_status(-ENOTCONN) ? -ENOTCONN
+                                                                   : -EIO;
 }

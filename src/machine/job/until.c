@@ -64,15 +64,23 @@ static int next_find(sbckpt_store *store, const sbckpt_info *start, bool wait, s
     return result == FOUND ? 0 : result;
 }
 
+static int series_check(const sbckpt_info *start, const char *id, sbckpt_error *error)
+{
+    if (sb_has_prefix(id, start->series) && id[strlen(start->series)] == '@')
+        return 0;
+    return sb_fail(error, -EINVAL, "--until takes a snapshot of %s, not %s", start->series, id);
+}
+
 static int named_find(sbckpt_store *store, const sbckpt_info *start, const char *id, bool wait,
                       sb_job_end *end, sbckpt_error *error)
 {
     char resolved[SBCKPT_ID_BYTES];
-    if (!sb_has_prefix(id, start->series) || id[strlen(start->series)] != '@')
-        return sb_fail(error, -EINVAL, "--until takes a snapshot of %s, not %s", start->series, id);
+    if (!strchr(id, '~'))
+        SB_TRY(series_check(start, id, error));
     if (wait)
         SB_TRY(sbckpt_snapshot_wait(store, id, 0, resolved, error));
     SB_TRY(sbckpt_snapshot_describe(store, wait ? resolved : id, end_note, end, error));
+    SB_TRY(series_check(start, end->id, error));
     if (end->number <= start->number || !end->is_boundary || is_of_other_run(start, end))
         return sb_fail(error, -EINVAL, "--until takes a later checkpoint of the run of %s, not %s",
                        start->id, end->id);

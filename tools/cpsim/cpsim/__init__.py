@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Simulates the intervals of a checkpointed QEMU guest in parallel.
 
-cpsim reaches a store only through `cpstore --json`, and QEMU only through QMP. Its interface is
+cpsim reaches a store and QEMU only through the package sbckpt. Its interface is
 its command line and results.json; the modules may change in any release.
 """
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 from cpsim import files, privacy
 from cpsim.intervals import Interval
 from cpsim.plugins import Metrics, Plugin
-from cpsim.store import Snapshot
+from sbckpt.snapshot import Snapshot
 
 Status = Literal["ok", "unjoined", "mismatch", "diverged", "failed", "killed", "hung", "cancelled"]
 FINAL: tuple[Status, ...] = ("ok", "unjoined", "mismatch", "diverged")

@@ -15,11 +15,11 @@ from typing import NoReturn
 
 from cpsim import __version__, plan, plugins, qemu_arguments, record, run, slurm
 from cpsim.attempt import Recipe
-from cpsim.errors import FAILED, SIGNALLED, USAGE, CpsimError
 from cpsim.progress import say
 from cpsim.scheduler import Limits
 from cpsim.selection import Numbers
 from cpsim.units import parse_duration_ns
+from sbckpt.errors import FAILED, SIGNALLED, USAGE, Error
 
 _STALL = "10m"
 _ALL = Numbers.parse("1-")
@@ -37,7 +37,7 @@ class _Parser(argparse.ArgumentParser):
             guesses = difflib.get_close_matches(chosen[1], _EXAMPLES, n=1)
             message = f'"{chosen[1]}" is not a command'
             message += f' (did you mean "{guesses[0]}"?)' if guesses else ""
-        raise CpsimError(f'{message}; see "{self.prog} --help"', USAGE)
+        raise Error(f'{message}; see "{self.prog} --help"', USAGE)
 
     def option(self, name: str, value: str, text: str, default: object = None) -> None:
         suffix = "" if default is None else f" (default: {default})"
@@ -63,7 +63,7 @@ def _parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
     def convert(text: str) -> object:
         try:
             return parse(text)
-        except CpsimError as error:
+        except Error as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
@@ -157,7 +157,7 @@ def _split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
 def _refuse(mistakes: dict[str, object]) -> None:
     for message, made in mistakes.items():
         if made:
-            raise CpsimError(message, USAGE)
+            raise Error(message, USAGE)
 
 
 def _recipe(given: argparse.Namespace, command: str | None, qemu: list[str]) -> Recipe:
@@ -233,7 +233,7 @@ def main() -> NoReturn:
     ours, qemu = _split(sys.argv[1:])
     try:
         status = asyncio.run(_dispatch(_parser().parse_args(ours), qemu))
-    except CpsimError as error:
+    except Error as error:
         say(str(error))
         status = error.status
     except OSError as error:

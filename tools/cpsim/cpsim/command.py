@@ -7,10 +7,11 @@ import time
 from pathlib import Path
 from subprocess import DEVNULL
 
-from cpsim import files, programs
+from cpsim import files, usage
 from cpsim.attempt import Attempt, Beat, Outcome
-from cpsim.errors import CpsimError
 from cpsim.plugins import Metrics
+from sbckpt import programs
+from sbckpt.errors import Error
 
 _BEAT_S = 1.0
 
@@ -22,7 +23,7 @@ def _read_metrics(path: Path) -> Metrics:
     if not isinstance(metrics, dict) or not all(
         type(value) in (int, float) and math.fabs(value) < math.inf for value in metrics.values()
     ):
-        raise CpsimError(f"{path} is not a JSON object of numbers")
+        raise Error(f"{path} is not a JSON object of numbers")
     return metrics
 
 
@@ -42,7 +43,7 @@ async def run(attempt: Attempt, outcome: Outcome) -> int:
     )
     try:
         while not await programs.ends_within(process, _BEAT_S):
-            ticks = programs.cpu_ticks(process.pid)
+            ticks = usage.cpu_ticks(process.pid)
             attempt.write_beat(Beat(0, ticks + attempt.log.stat().st_size))
     finally:
         await programs.end(process)

@@ -9,8 +9,8 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from subprocess import DEVNULL, STDOUT
 
-from cpsim import programs
 from cpsim.attempt import WORKER_FD, Attempt
+from sbckpt import programs
 
 _GRACE_S = 5
 

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from cpsim import files, privacy
 from cpsim.attempt import Attempt, Order, Outcome, Recipe
-from cpsim.errors import IN_USE, CpsimError
 from cpsim.intervals import Interval
+from sbckpt.errors import IN_USE, Error
 
 _VERSION = 1
 _LOCK = ".lock"
@@ -69,8 +69,8 @@ class Folder:
             self.history(attempt.order.interval).attempts.append((attempt, attempt.read_outcome()))
         self.run = 1 + max((attempt.order.run for attempt in attempts), default=0)
 
-    def _refusal(self, how: str) -> CpsimError:
-        return CpsimError(f"{self.path} was made {how}; {self._remedy}")
+    def _refusal(self, how: str) -> Error:
+        return Error(f"{self.path} was made {how}; {self._remedy}")
 
     def _claim(self) -> str:
         marker = self.path / "run.json"
@@ -79,7 +79,7 @@ class Folder:
             files.write_json(marker, {"cpsim": _VERSION, "token": token, "recipe": recipe})
         value = files.read_json(marker)
         if not isinstance(value, dict) or value.get("cpsim") != _VERSION:
-            raise CpsimError(f"{marker} is not of this version of cpsim; {self._remedy}")
+            raise Error(f"{marker} is not of this version of cpsim; {self._remedy}")
         if found := list(_differences(Recipe.from_json(value["recipe"]), self.recipe)):
             raise self._refusal(" and ".join(found))
         return str(value["token"])
@@ -113,10 +113,10 @@ def opened(path: Path, recipe: Recipe, option: str = "--out") -> Iterator[Folder
     privacy.make_folder(path)
     names = {each.name for each in path.iterdir()}
     if names and _LOCK not in names and "run.json" not in names:
-        raise CpsimError(f"{path} holds files that are not cpsim's; {remedy}")
+        raise Error(f"{path} holds files that are not cpsim's; {remedy}")
     with (path / _LOCK).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CpsimError(f"another cpsim run is using {path}", IN_USE) from None
+            raise Error(f"another cpsim run is using {path}", IN_USE) from None
         yield Folder(path, recipe, remedy)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from cpsim.store import Snapshot
+from sbckpt.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

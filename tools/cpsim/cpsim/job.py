@@ -13,10 +13,10 @@ import time
 from contextlib import aclosing, suppress
 from pathlib import Path
 
-from cpsim import command, files, programs, simulation
+from cpsim import command, files, signals, simulation, usage
 from cpsim.attempt import WORKER_FD, Attempt, Outcome
-from cpsim.errors import SIGNALLED, CpsimError
 from cpsim.worker import Worker
+from sbckpt.errors import SIGNALLED, Error
 
 
 def _explain(attempt: Attempt, outcome: Outcome, status: int) -> None:
@@ -49,7 +49,7 @@ async def _attend(
         _explain(attempt, outcome, await _work(attempt, outcome, worker))
     except asyncio.CancelledError:
         _explain(attempt, outcome, SIGNALLED + received[0])
-    except (CpsimError, OSError) as error:
+    except (Error, OSError) as error:
         outcome.status, outcome.error = "failed", str(error)
     outcome.ended_s = time.time()
     attempt.write_outcome(outcome)
@@ -81,7 +81,7 @@ async def _serve(attempt: Attempt, link: socket.socket | None) -> Outcome:
 
     received: list[int] = []
     task = asyncio.current_task()
-    programs.on_ending_signals(signalled)
+    signals.on_ending_signals(signalled)
     async with aclosing(Worker()) as worker:
         outcome = await _attend(attempt, worker, _started_s(), received)
         with suppress(asyncio.CancelledError, OSError):
@@ -102,7 +102,7 @@ def _take_link() -> socket.socket | None:
 
 def _started_s() -> float:
     """When this process began. Python's own start is a good part of a short job."""
-    since_boot_s = int(programs.stat_fields(os.getpid())[19]) / os.sysconf("SC_CLK_TCK")
+    since_boot_s = int(usage.stat_fields(os.getpid())[19]) / os.sysconf("SC_CLK_TCK")
     return time.time() - (time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot_s)
 
 

@@ -5,12 +5,12 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from cpsim import programs
-from cpsim.errors import SIGNALLED
+from cpsim import signals
 from cpsim.executor import Executor
 from cpsim.intervals import Interval
 from cpsim.progress import Progress, say
 from cpsim.scheduler import Scheduler
+from sbckpt.errors import SIGNALLED
 
 _SHOW_S = 0.5
 
@@ -43,7 +43,7 @@ async def run(
 
     received: list[int] = []
     work, showing = asyncio.create_task(feed()), asyncio.create_task(_show(scheduler.progress))
-    programs.on_ending_signals(signalled)
+    signals.on_ending_signals(signalled)
     try:
         await work
     except asyncio.CancelledError:
@@ -51,5 +51,5 @@ async def run(
     finally:
         showing.cancel()
         await executor.close()
-    programs.reset_ending_signals()
+    signals.reset_ending_signals()
     return 0

@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cpsim import costs, files, folder, intervals, jobs, plugins, results, selection, store, units
+from cpsim import costs, files, folder, intervals, jobs, plugins, results, selection, units
 from cpsim.attempt import Recipe
-from cpsim.errors import CpsimError
 from cpsim.executor import Local
 from cpsim.intervals import Interval
 from cpsim.model import Model
 from cpsim.progress import say
 from cpsim.scheduler import Limits, Scheduler
+from sbckpt import cpstore
+from sbckpt.errors import Error
 
 _TRIALS = 3
 
@@ -92,14 +93,14 @@ async def _try(recipe: Recipe, limits: Limits, chosen: Sequence[Interval]) -> co
         executor = Local(1)
         scheduler = Scheduler(out, executor, limits)
         if interrupted := await jobs.run(scheduler, executor, selection.each(chosen)):
-            raise CpsimError("there is no plan, since its trials were cancelled", interrupted)
+            raise Error("there is no plan, since its trials were cancelled", interrupted)
         ended = [history.best for history in out.histories.values() if history.best]
         if any(end.status == "unjoined" for _, end in ended):
             remedy = "leave that interval out with --intervals, or record with --exact"
-            raise CpsimError(f"there is no plan, since a run would give no totals; {remedy}")
+            raise Error(f"there is no plan, since a run would give no totals; {remedy}")
         if done := [each for each in ended if each[1].status == "ok"]:
             return done
-        raise CpsimError(f"every trial failed; the first said:\n{files.tail(ended[0][0].log)}")
+        raise Error(f"every trial failed; the first said:\n{files.tail(ended[0][0].log)}")
 
 
 async def _search_slowdown(request: Request, chosen: Sequence[Interval]) -> float:
@@ -117,16 +118,16 @@ async def _search_slowdown(request: Request, chosen: Sequence[Interval]) -> floa
 
 async def plan(request: Request) -> int:
     recipe = request.recipe
-    recording = intervals.cut(await store.snapshots(recipe.series))
+    recording = intervals.cut(await cpstore.snapshots(recipe.series))
     listed = request.numbers.pick(recipe.series, recording.intervals)
-    pause_s = costs.median_pause_s(await store.stats(recipe.series))
+    pause_s = costs.median_pause_s(await cpstore.query("stats", recipe.series))
     search_slowdown = await _search_slowdown(request, _spread(listed))
     done = await _try(recipe, request.limits, _spread(listed))
 
     warmup = recipe.warmup if plugins.reader(recipe.plugin).warms_up else 0
     model = costs.fit(done, sum(each.recorded_s for each in listed), pause_s, warmup)
     if not model:
-        raise CpsimError(f"the intervals of {recipe.series} are too short to be timed")
+        raise Error(f"the intervals of {recipe.series} are too short to be timed")
     model = replace(model, search_slowdown=search_slowdown)
     exact = all(interval.exact for interval in listed)
     part = f"only {len(listed):,} of " if len(listed) < len(recording.intervals) else ""

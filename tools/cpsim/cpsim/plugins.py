@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cpsim import programs
-from cpsim.errors import USAGE, CpsimError
 from cpsim.qemu_arguments import escaped
+from sbckpt import programs
+from sbckpt.errors import USAGE, Error
 
 Metrics = dict[str, Any]
 """Numbers by name. Those of hotpages also have a list, "pages"."""
@@ -52,9 +52,9 @@ def find(text: str) -> Plugin:
     if not path.is_file():
         names = sorted(each.stem.removeprefix("lib") for each in folder.glob("lib*.so"))
         known = f"; give a path, or one of {', '.join(names)}" if names else f" in {folder}"
-        raise CpsimError(f'there is no plugin "{given}"{known}', USAGE)
+        raise Error(f'there is no plugin "{given}"{known}', USAGE)
     if name == "bbv" and "outfile=" in arguments:
-        raise CpsimError("each job gives bbv an outfile in its own folder; leave that out", USAGE)
+        raise Error("each job gives bbv an outfile in its own folder; leave that out", USAGE)
     return Plugin(name, str(path), hashlib.sha256(path.read_bytes()).hexdigest(), comma + arguments)
 
 
@@ -100,7 +100,7 @@ def _table(log: Path, heading: str) -> tuple[str, list[str]]:
     """The heading's line, and the lines from there to the next empty one."""
     match = re.search(f"^({heading}.*)\n((?:.+\n)*)", log.read_text(errors="replace"), re.MULTILINE)
     if not match:
-        raise CpsimError(f"the plugin's results are not in {log}")
+        raise Error(f"the plugin's results are not in {log}")
     return match[1], match[2].splitlines()
 
 

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from cpsim import programs
-from cpsim.errors import USAGE, CpsimError
 from cpsim.progress import say
+from sbckpt import programs
+from sbckpt.errors import USAGE, Error
 
 # x86-64-v2, all of which TCG has.
 PORTABLE_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"
@@ -59,7 +59,7 @@ def _refuse_conflicts(arguments: Sequence[str], exact: bool) -> None:
     }
     for message, found in conflicts.items():
         if found:
-            raise CpsimError(message, USAGE)
+            raise Error(message, USAGE)
 
 
 def for_recording(given: Sequence[str], exact: bool) -> list[str]:

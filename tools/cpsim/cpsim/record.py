@@ -12,10 +12,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from cpsim import intervals, programs, qemu_arguments, store, units
-from cpsim.errors import FAILED, SIGNALLED, CpsimError
-from cpsim.monitor import GoneError, Monitor, monitored
+from cpsim import intervals, qemu_arguments, signals, units
 from cpsim.progress import say
+from sbckpt import cpstore, programs
+from sbckpt.errors import FAILED, SIGNALLED, Error
+from sbckpt.monitor import GoneError, Monitor, monitored
 
 _PRODUCER, _RESTORED_PRODUCER = "cpsim", "sbckpt"
 _TICK_S = 0.1
@@ -39,7 +40,7 @@ class _Recorder:
         self._monitor = monitor
         self.signal = 0
         self.has_begun = self.has_end = self._is_terminated = False
-        programs.on_ending_signals(self._signalled)
+        signals.on_ending_signals(self._signalled)
 
     def _signalled(self, number: int) -> None:
         if not self.signal:
@@ -104,8 +105,8 @@ def _command(request: Request) -> Callable[[list[str]], list[str]]:
 
 async def record(request: Request) -> int:
     command, series = _command(request), request.series
-    if await store.snapshots(series, must_exist=False):
-        raise CpsimError(f'{series} exists; record under another name, or "cpstore rm {series}"')
+    if await cpstore.snapshots(series, must_exist=False):
+        raise Error(f'{series} exists; record under another name, or "cpstore rm {series}"')
 
     # In a session of its own QEMU still reads the terminal, but a Ctrl-C does not end it.
     async with monitored(command, start_new_session=True) as (process, monitor):
@@ -114,12 +115,12 @@ async def record(request: Request) -> int:
             await recorder.record()
         status = await recorder.exit_status()
     if request.origin and not recorder.has_begun:
-        raise CpsimError(f"cannot record from {request.origin}", status or FAILED)
+        raise Error(f"cannot record from {request.origin}", status or FAILED)
     if status:
         program = "cpstore restore" if request.origin else "QEMU"
-        raise CpsimError(f"{program} exited with status {status}", status)
+        raise Error(f"{program} exited with status {status}", status)
 
-    found = intervals.cut(await store.snapshots(series, must_exist=False)).intervals
+    found = intervals.cut(await cpstore.snapshots(series, must_exist=False)).intervals
     span = f", from {found[0].id} to {found[-1].next.id}" if found else ""
     say(f"recorded {units.counted(len(found), 'interval')}{span}")
     if recorder.signal:

@@ -19,12 +19,10 @@ from cpsim import (
     report,
     results,
     sampling,
-    store,
     totals,
     units,
 )
 from cpsim.attempt import Recipe
-from cpsim.errors import FAILED, CpsimError
 from cpsim.executor import Local
 from cpsim.folder import Folder
 from cpsim.intervals import Interval, Recording
@@ -33,6 +31,8 @@ from cpsim.scheduler import Limits, Scheduler
 from cpsim.selection import Numbers, Selection, each
 from cpsim.slurm import Slurm
 from cpsim.totals import Scope
+from sbckpt import cpstore
+from sbckpt.errors import FAILED, Error
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ async def _run_jobs(
 async def _recording(series: str, selection: Selection) -> Recording:
     """As it is now, since its producer may have gone on."""
     snapshots = list(selection.snapshots)
-    with suppress(CpsimError):
+    with suppress(Error):
         last = snapshots[-1].number
-        snapshots += [each for each in await store.snapshots(series) if each.number > last]
+        snapshots += [each for each in await cpstore.snapshots(series) if each.number > last]
     return intervals.cut(snapshots)
 
 
@@ -92,8 +92,8 @@ async def _scope(out: Folder, selection: Selection, warmup: int) -> Scope:
 
 async def _write_results(out: Folder, scope: Scope) -> None:
     try:
-        stats = await store.stats(out.recipe.series)
-    except CpsimError as error:
+        stats = await cpstore.query("stats", out.recipe.series)
+    except Error as error:
         say(f"the report lacks pauses and sizes: {error}")
         stats = []
     found = results.gather(out, scope, stats)

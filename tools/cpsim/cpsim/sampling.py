@@ -8,16 +8,16 @@ from pathlib import Path
 
 from cpsim import plugins, simpoint, totals
 from cpsim.attempt import Recipe
-from cpsim.errors import CpsimError
 from cpsim.folder import History
 from cpsim.sample import Sample
+from sbckpt.errors import Error
 
 
 def first_recipe(recipe: Recipe) -> Recipe:
     """That of the first pass, which is not to be run in vain."""
     if not importlib.util.find_spec("sklearn"):
         remedy = "install Debian's python3-sklearn, or scikit-learn with pip"
-        raise CpsimError(f"--sample needs scikit-learn; {remedy}")
+        raise Error(f"--sample needs scikit-learn; {remedy}")
     return replace(recipe, plugin=plugins.find("blocks"), command=None, warmup=0)
 
 
@@ -32,7 +32,7 @@ def draw(first_pass: Sequence[History], count: int, folder: Path) -> Sample:
 
     instructions = [end.instructions or 0 for end in totals.outcomes(first_pass)]
     if not any(instructions):
-        raise CpsimError("there is nothing to sample, since the guest executed no instructions")
+        raise Error("there is nothing to sample, since the guest executed no instructions")
     sample = clustering.choose(_vectors(first_pass), instructions, count)
     simpoint.write(folder, _vectors(first_pass), sample)
     return sample

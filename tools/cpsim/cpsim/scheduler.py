@@ -5,14 +5,18 @@ import asyncio
 import math
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cpsim import programs, store, units, worker
+from cpsim import units, worker
 from cpsim.attempt import FINAL, Attempt, Beat, Order, Outcome
 from cpsim.executor import Executor, Job
 from cpsim.folder import Folder, History
 from cpsim.intervals import Interval
 from cpsim.progress import Progress, say
+from sbckpt import cpstore, programs
+from sbckpt.errors import Error, UsageError
+from sbckpt.snapshot import Snapshot
 
 _WATCH_S = 0.5
 _CANCEL_WAIT_S = 60
@@ -46,6 +50,17 @@ class _Watchdog:
         return None
 
 
+async def _has_serial_port(checkpoint: Snapshot, qemu_arguments: Sequence[str]) -> bool:
+    """Raises if `cpstore restore` refuses the arguments. Any other fault is left to the job."""
+    try:
+        command = await cpstore.query("restore", checkpoint.id, "--dry-run", "--", *qemu_arguments)
+    except UsageError:
+        raise
+    except Error:
+        return False
+    return any("isa-serial" in word for word in command)
+
+
 class Scheduler:
     def __init__(self, folder: Folder, executor: Executor, limits: Limits) -> None:
         self.progress = Progress()
@@ -62,9 +77,7 @@ class Scheduler:
             return
         recipe = self._folder.recipe
         if self._has_serial_port is None and recipe.command is None:
-            self._has_serial_port = await store.has_serial_port(
-                interval.first, recipe.qemu_arguments
-            )
+            self._has_serial_port = await _has_serial_port(interval.first, recipe.qemu_arguments)
         self.progress.total += 1
         if not (self._chain and self._chain[-1].next == interval.first and interval.exact):
             self._chain = []

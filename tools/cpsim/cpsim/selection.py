@@ -8,10 +8,11 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Self
 
-from cpsim import intervals, store
-from cpsim.errors import NOT_FOUND, USAGE, CpsimError
+from cpsim import intervals
 from cpsim.intervals import Interval
-from cpsim.store import Snapshot
+from sbckpt import cpstore
+from sbckpt.errors import NOT_FOUND, USAGE, Error
+from sbckpt.snapshot import Snapshot
 
 
 def _range(text: str) -> range:
@@ -20,7 +21,7 @@ def _range(text: str) -> range:
         last = int(match[3] or sys.maxsize - 1) if match[2] else first
         if (match[1] or match[3]) and 1 <= first <= last:
             return range(first, last + 1)
-    raise CpsimError(f'"{text}" is not a range, such as 3-7, 3- or 3', USAGE)
+    raise Error(f'"{text}" is not a range, such as 3-7, 3- or 3', USAGE)
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,11 @@ class Numbers:
     def pick(self, series: str, listed: Sequence[Interval]) -> list[Interval]:
         """Refuses a part that names no interval, since totals without it would mislead."""
         if not listed:
-            raise CpsimError(f"{series} has no intervals: each takes two checkpoints", NOT_FOUND)
+            raise Error(f"{series} has no intervals: each takes two checkpoints", NOT_FOUND)
         for text, part in self.parts.items():
             if not any(interval.number in part for interval in listed):
                 span = f"its first is {listed[0].number}, and its last {listed[-1].number}"
-                raise CpsimError(f"{series} has no interval {text}; {span}", NOT_FOUND)
+                raise Error(f"{series} has no interval {text}; {span}", NOT_FOUND)
         return [interval for interval in listed if interval.number in self]
 
 
@@ -63,11 +64,11 @@ class Selection:
         self.follow = follow
         self.snapshots: list[Snapshot] = []
         """All of the series that are known."""
-        self.failure: CpsimError | None = None
+        self.failure: Error | None = None
         """What ended the following. The intervals that there are can still be done."""
 
     async def open(self) -> None:
-        self.snapshots = await store.snapshots(self._series, must_exist=not self.follow)
+        self.snapshots = await cpstore.snapshots(self._series, must_exist=not self.follow)
         if not self.follow:
             self.check()
 
@@ -81,7 +82,7 @@ class Selection:
     async def _follow(self, warmup: int) -> AsyncGenerator[Interval, None]:
         cutter = intervals.Cutter(warmup)
         try:
-            async with aclosing(store.watch(self._series)) as snapshots:
+            async with aclosing(cpstore.watch(self._series)) as snapshots:
                 async for snapshot in snapshots:
                     if not self.snapshots or snapshot.number > self.snapshots[-1].number:
                         self.snapshots.append(snapshot)
@@ -90,7 +91,7 @@ class Selection:
                     is_boundary = snapshot.is_checkpoint or snapshot.final
                     if is_boundary and snapshot.number >= self._numbers.stop:
                         return
-        except CpsimError as error:
+        except Error as error:
             self.failure = error
 
     def intervals(self, warmup: int) -> AsyncGenerator[Interval, None]:

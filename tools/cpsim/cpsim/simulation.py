@@ -15,10 +15,11 @@ from contextlib import ExitStack, suppress
 from subprocess import DEVNULL
 from typing import Any
 
-from cpsim import files, plugins, programs, qemu_arguments
+from cpsim import files, plugins, qemu_arguments, usage
 from cpsim.attempt import Attempt, Beat, Outcome, Status
-from cpsim.monitor import Event, GoneError, Monitor, monitored
 from cpsim.units import SECOND_NS
+from sbckpt import programs
+from sbckpt.monitor import Event, GoneError, Monitor, monitored
 
 _BEAT_S = 1.0
 _REPORT = "report.json"
@@ -127,7 +128,7 @@ class _Simulation:
         connecting = asyncio.create_task(monitor.connect())
         try:
             while not (await asyncio.wait([connecting], timeout=_BEAT_S))[0]:
-                self._attempt.write_beat(Beat(0, programs.cpu_ticks_below(process.pid)))
+                self._attempt.write_beat(Beat(0, usage.cpu_ticks_below(process.pid)))
         finally:
             connecting.cancel()
         connecting.result()

@@ -15,11 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from cpsim import files, programs
+from cpsim import files
 from cpsim.attempt import Attempt
-from cpsim.errors import USAGE, CpsimError
 from cpsim.executor import Executor, Job
 from cpsim.progress import say
+from sbckpt import programs
+from sbckpt.errors import USAGE, Error
 
 _QUEUED_AT_MOST = 1000
 _JOB_ID = "slurm-job.json"
@@ -39,9 +40,7 @@ def _literal(path: Path) -> str:
 def check_arguments(sbatch_arguments: Sequence[str]) -> None:
     for word in sbatch_arguments:
         if re.fullmatch(r"-a.*|--ar(r|ra|ray)?(=.*)?|-W|--wait", word):
-            raise CpsimError(
-                f"--sbatch: cpsim submits and awaits each job; leave out {word}", USAGE
-            )
+            raise Error(f"--sbatch: cpsim submits and awaits each job; leave out {word}", USAGE)
 
 
 def _environment(without: re.Pattern[str]) -> dict[str, str]:
@@ -98,7 +97,7 @@ class Slurm(Executor):
         self._states_at_first: dict[str, dict[str, str]] = {}
         for name in ("sbatch", "squeue", "scancel"):
             if not shutil.which(name):
-                raise CpsimError(f"--slurm needs SLURM's {name}, which is not on PATH")
+                raise Error(f"--slurm needs SLURM's {name}, which is not on PATH")
         self._poller = asyncio.create_task(self._poll())
         self.doomed: set[_JobId] = set()
 
@@ -107,7 +106,7 @@ class Slurm(Executor):
         options = ("--all", "--noheader", "--format=%i %T")
         answer = await _ask_in(cluster, "squeue", *self._ours, *options)
         if answer.status != 0:
-            raise CpsimError(answer.complaint or "squeue failed")
+            raise Error(answer.complaint or "squeue failed")
         return dict(line.partition(" ")[::2] for line in answer.output.splitlines())
 
     async def _refresh(self, cluster: str) -> None:
@@ -135,7 +134,7 @@ class Slurm(Executor):
             for cluster in self._clusters():
                 try:
                     await self._refresh(cluster)
-                except CpsimError as error:
+                except Error as error:
                     say(f"{error}; asking again")
 
     def _track(self, job_id: _JobId) -> Job:
@@ -159,12 +158,12 @@ class Slurm(Executor):
             # A site may limit a user's jobs. With none of ours queued, a refusal is final.
             while (answer := await self._submit(attempt)).status != 0:
                 if not (queued := len(self._jobs)):
-                    raise CpsimError(answer.complaint or "sbatch failed")
+                    raise Error(answer.complaint or "sbatch failed")
                 while len(self._jobs) == queued:
                     await asyncio.sleep(_POLL_FIRST_S)
             job_id = _JobId.parse(answer.output)
             if not job_id.number.isdecimal():
-                raise CpsimError(f"sbatch gave no job id: {answer.output}{answer.complaint}")
+                raise Error(f"sbatch gave no job id: {answer.output}{answer.complaint}")
             files.write_json(attempt.folder / _JOB_ID, ";".join(job_id))
             return self._track(job_id)
 

@@ -5,7 +5,7 @@ import math
 import re
 from fractions import Fraction
 
-from cpsim.errors import USAGE, CpsimError
+from sbckpt.errors import USAGE, Error
 
 SECOND_NS = 10**9
 
@@ -28,9 +28,9 @@ def parse_duration_ns(text: str) -> int:
     """The result is above zero. What is commonly meant in two ways is refused."""
     plain = text.strip().lower()
     if re.fullmatch(_NUMBER, plain) and Fraction(plain):
-        raise CpsimError(f"{plain} needs a unit, as in {plain}s, {plain}min or {plain}h", USAGE)
+        raise Error(f"{plain} needs a unit, as in {plain}s, {plain}min or {plain}h", USAGE)
     if unclear := re.match(rf"\s*({_NUMBER})\s*M(?![A-Za-z])", text):
-        raise CpsimError(
+        raise Error(
             f"{unclear[1]}M could be minutes, months or millions, and this is a time, not a count"
             f" of instructions: write {unclear[1]}min for minutes",
             USAGE,
@@ -40,7 +40,7 @@ def parse_duration_ns(text: str) -> int:
         total = int(sum(Fraction(number) * _UNITS_NS[unit] for number, unit in terms))
         if 0 < total < 2**63:
             return total
-    raise CpsimError(f'"{text}" is not a duration above zero, such as 100ms, 2s or 1h30m', USAGE)
+    raise Error(f'"{text}" is not a duration above zero, such as 100ms, 2s or 1h30m', USAGE)
 
 
 def to_ns(seconds: float) -> int:

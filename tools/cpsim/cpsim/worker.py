@@ -15,11 +15,12 @@ from io import FileIO
 from pathlib import Path
 from subprocess import DEVNULL
 
-from cpsim import plugins, programs, simulation
+from cpsim import plugins, simulation
 from cpsim.attempt import Attempt, Beat, Order, Outcome
-from cpsim.errors import SIGNALLED, CpsimError
-from cpsim.monitor import Event, GoneError, Monitor, monitored
 from cpsim.units import SECOND_NS
+from sbckpt import programs
+from sbckpt.errors import SIGNALLED, Error
+from sbckpt.monitor import Event, GoneError, Monitor, monitored
 
 _BEAT_S = 1.0
 
@@ -185,7 +186,7 @@ class Worker:
         except GoneError:
             status = await programs.exit_status(qemu.process)
             return status if status > SIGNALLED else None
-        except CpsimError as error:
+        except Error as error:
             print(f"cpsim: {error}", file=sys.stderr)
             return None
 

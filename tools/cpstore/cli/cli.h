@@ -45,7 +45,8 @@ typedef struct cli_command {
     const char *name;
     const char *arguments;               /* as --help shows them: "ID", "[SERIES]" or "SERIES..." */
     size_t arguments_min, arguments_max; /* only where they differ from what those say */
-    bool passes_rest; /* what follows "--" goes to cli->rest, and is no argument */
+    bool passes_rest;   /* what follows "--" goes to cli->rest, and is no argument */
+    int failure_status; /* if all of its failures have the same one */
     const char *summary, *description;
     const char *example; /* shell lines */
     const cli_option *options;
@@ -131,6 +132,9 @@ void cli_snapshot_close(sbckpt_snapshot **snapshot);
 /* By its full name or, for a disk, its drive's. Given NULL, the only disk. */
 int cli_volume_find(cli *c, const sbckpt_snapshot *snapshot, const char *name,
                     const sbckpt_volume **volume);
+
+/* QEMU gets --timeout too. Call it before there are other threads to read the environment. */
+int cli_qemu_prepare(cli *c);
 
 /* task.c: how the library warns, shows progress, heeds signals and finds QEMU for this command. */
 const sbckpt_task *cli_task(cli *c);

@@ -32,18 +32,16 @@ phrase phrase_duration(uint64_t ns)
     return p;
 }
 
-/* Microseconds are as many digits as every common parser takes. */
-phrase phrase_time(int64_t unix_ns, bool precise)
+/* Microseconds are as many digits as every common parser takes, and as ids by time tell apart. */
+phrase phrase_time(int64_t unix_ns)
 {
     int64_t rest_ns = unix_ns % SECOND_NS;
     time_t seconds = unix_ns / SECOND_NS - (rest_ns < 0);
     struct tm parts;
     phrase p;
     size_t used = strftime(p.text, sizeof(p.text), "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
-    if (precise)
-        used += (size_t)snprintf(p.text + used, sizeof(p.text) - used, ".%06d",
-                                 (int)((rest_ns + SECOND_NS) % SECOND_NS / 1000));
-    snprintf(p.text + used, sizeof(p.text) - used, "Z");
+    snprintf(p.text + used, sizeof(p.text) - used, ".%06dZ",
+             (int)((rest_ns + SECOND_NS) % SECOND_NS / 1000));
     return p;
 }
 
@@ -154,9 +152,9 @@ json_t *info_to_json(const sbckpt_info *info)
     json_t *instructions = info->recording ? json_integer((json_int_t)info->instructions) : NULL;
     json_t *object =
         json_pack("{ss ss ss? ss sI so sb sb so?}", "id", info->id, "kind", kind_name(info->kind),
-                  "parent", info->parent, "time", phrase_time(info->time_ns, true).text,
-                  "guest_time_ns", (json_int_t)info->guest_time_ns, "tags", tags, "final",
-                  info->final, "exact", info->recording != 0, "instructions", instructions);
+                  "parent", info->parent, "time", phrase_time(info->time_ns).text, "guest_time_ns",
+                  (json_int_t)info->guest_time_ns, "tags", tags, "final", info->final, "exact",
+                  info->recording != 0, "instructions", instructions);
     if (info->parent_gone)
         json_object_set_new(object, "parent_gone", json_true());
     if (info->kind == SBCKPT_GROUP)

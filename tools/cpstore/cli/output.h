@@ -14,8 +14,8 @@ typedef struct phrase {
 
 phrase phrase_size(uint64_t bytes);
 phrase phrase_duration(uint64_t ns);
-phrase phrase_time(int64_t unix_ns, bool precise); /* RFC 3339, UTC */
-const char *plural(uint64_t count);                /* "s" or "" */
+phrase phrase_time(int64_t unix_ns); /* RFC 3339, UTC */
+const char *plural(uint64_t count);  /* "s" or "" */
 const char *kind_name(sbckpt_kind kind);
 
 /* These fail once anything could not be written. */

@@ -99,8 +99,9 @@ static int fail_option(cli *c, const char *word)
         for (const cli_option *option = tables[i]; option && option->name; option++)
             cli_guess_offer(&guess, option->name);
     if (!*guess.best && c->command && c->command->passes_rest)
-        return cli_fail_usage(c, "there is no option \"%s\"; QEMU's arguments go after \"--\"",
-                              word);
+        return cli_fail_usage(c, "there is no option \"%s\"; %s arguments go after \"--\"", word,
+                              strstr(c->command->arguments, "QEMU") ? "QEMU's"
+                                                                    : "the command and its");
     return fail_unknown(c, "option", word, "--", &guess);
 }
 

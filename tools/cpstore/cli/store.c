@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Opens what a command names: its store, a snapshot, a volume. The store is opened once. */
+#include <signal.h>
+
 #include "cli.h"
 
 int cli_store_open(cli *c)
@@ -30,4 +32,15 @@ int cli_volume_find(cli *c, const sbckpt_snapshot *snapshot, const char *name,
     if (result != 0)
         cli_error_add(c, "; --volume chooses one");
     return result;
+}
+
+int cli_qemu_prepare(cli *c)
+{
+    c->store_options.use_cache = true; /* for the boot files */
+    /* If it was left ignored, there would be no exit status to wait for. */
+    signal(SIGCHLD, SIG_DFL);
+    const char *timeout = cli_text(c, "timeout");
+    if (timeout && setenv("SBCKPT_TIMEOUT", timeout, true) != 0)
+        return cli_fail_errno(c, "cannot set SBCKPT_TIMEOUT");
+    return 0;
 }

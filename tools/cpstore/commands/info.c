@@ -26,7 +26,7 @@ static void text_report(const sbckpt_snapshot *snapshot)
     printf("id:          %s\n", info->id);
     printf("kind:        %s%s\n", kind_name(info->kind), info->final ? " (final)" : "");
     printf("parent:      %s\n", info->parent ? info->parent : info->parent_gone ? "gone" : "-");
-    printf("time:        %s\n", phrase_time(info->time_ns, false).text);
+    printf("time:        %s\n", phrase_time(info->time_ns).text);
     if (info->guest_time_ns > 0)
         printf("guest time:  %s\n", phrase_duration((uint64_t)info->guest_time_ns).text);
     if (info->recording)

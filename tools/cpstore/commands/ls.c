@@ -26,12 +26,11 @@ static int snapshot_print(void *opaque, const sbckpt_info *info)
         return listing_add_json(list, info_to_json(info));
     int width = (int)strlen(info->series) + (int)strlen("@99999");
     char heading[SBCKPT_ID_BYTES + 80];
-    snprintf(heading, sizeof(heading), "%-*s  %-11s  %-20s  %10s  %9s  TAGS", width, "ID", "KIND",
+    snprintf(heading, sizeof(heading), "%-*s  %-11s  %-27s  %10s  %9s  TAGS", width, "ID", "KIND",
              "TIME", "GUEST TIME", "STORED");
     listing_add_row(list, heading);
     printf("%-*s  %-11s  %s  %10s  %9s", width, info->id,
-           info->final ? "final image" : kind_name(info->kind),
-           phrase_time(info->time_ns, false).text,
+           info->final ? "final image" : kind_name(info->kind), phrase_time(info->time_ns).text,
            info->guest_time_ns > 0 ? phrase_duration((uint64_t)info->guest_time_ns).text : "-",
            phrase_size(info->stats->stored_bytes).text);
     for (size_t i = 0; i < info->tag_count; i++)

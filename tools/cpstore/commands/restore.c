@@ -23,8 +23,6 @@ static void signals_catch(void)
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     for (size_t i = 0; i < CLI_COUNT(numbers); i++)
         sigaction(numbers[i], &action, NULL);
-    /* If it was left ignored, there would be no exit status to wait for. */
-    signal(SIGCHLD, SIG_DFL);
 }
 
 static bool is_load_mode(const char *mode)
@@ -122,7 +120,6 @@ static int command_print(cli *c, const char *const *argv)
 
 static int job_run(cli *c, sbckpt_job *job)
 {
-    c->store_options.use_cache = true; /* for the boot files */
     CLI_TRY(cli_store_open(c));
     CLI_TRY(sbckpt_job_prepare(job, c->store, &c->error));
     if (cli_flag(c, "dry-run"))
@@ -153,10 +150,7 @@ static int report_write(cli *c, sbckpt_job *job, int result)
 
 static int run(cli *c)
 {
-    /* For QEMU, and now, before there are other threads to read the environment. */
-    const char *timeout = cli_text(c, "timeout");
-    if (timeout && setenv("SBCKPT_TIMEOUT", timeout, true) != 0)
-        return cli_fail_errno(c, "cannot set SBCKPT_TIMEOUT");
+    CLI_TRY(cli_qemu_prepare(c));
     signals_catch();
 
     sbckpt_job_options options;

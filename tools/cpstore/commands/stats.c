@@ -12,7 +12,7 @@ typedef struct report {
 static int json_row(void *opaque, const sbckpt_info *info)
 {
     json_t *row = json_pack("{ss ss ss sI}", "id", info->id, "kind", kind_name(info->kind), "time",
-                            phrase_time(info->time_ns, true).text, "guest_time_ns",
+                            phrase_time(info->time_ns).text, "guest_time_ns",
                             (json_int_t)info->guest_time_ns);
     json_object_update_new(row, stats_to_json(info->stats));
     return listing_add_json(&((report *)opaque)->list, row);
@@ -31,8 +31,8 @@ static int csv_row(void *opaque, const sbckpt_info *info)
     report *r = opaque;
     if (r->list.count++ == 0)
         csv_heading();
-    printf("%s,%s,%s,%" PRId64, info->id, kind_name(info->kind),
-           phrase_time(info->time_ns, true).text, info->guest_time_ns);
+    printf("%s,%s,%s,%" PRId64, info->id, kind_name(info->kind), phrase_time(info->time_ns).text,
+           info->guest_time_ns);
     for (const stats_field *field = stats_fields; field->name; field++)
         printf(",%" PRIu64, stats_value(info->stats, field));
     putchar('\n');

@@ -38,8 +38,8 @@ def _total_mib(copies: list[VM]) -> float:
 
 def _run_copies(
     bench: Bench, store: RadosStore, checkpoints: list[str], check: str, *qemu: str
-) -> tuple[float, float, float]:
-    """Returns the memory of the first, of all, and what the last has written."""
+) -> tuple[float, float, host.Resident]:
+    """Returns the memory of the first, that of all, and the last one's own."""
     with bench.node(store) as node:
         copies = [node.restore(checkpoints[0], qemu=qemu)]
         copies[0].run(check, TIMEOUT_S)
@@ -49,7 +49,7 @@ def _run_copies(
             vm.send(f"{check} && echo checked")
         for vm in copies[1:]:
             vm.expect("checked\n", TIMEOUT_S)
-        return first_mib, _total_mib(copies), host.resident(copies[-1].pid, "Anonymous").guest
+        return first_mib, _total_mib(copies), host.resident(copies[-1].pid, "Anonymous")
 
 
 def _bare_mib(bench: Bench) -> float:
@@ -78,7 +78,7 @@ def _memory(bench: Bench, store: RadosStore) -> Table:
         ("one checkpoint", neighbours[:1] * count),
         ("neighbours", neighbours),
     ):
-        first_mib, all_mib, written_mib = _run_copies(bench, store, checkpoints, check)
+        first_mib, all_mib, own = _run_copies(bench, store, checkpoints, check)
         table.rows.append(
             {
                 "Copies": f"{count} of {name}",
@@ -86,7 +86,9 @@ def _memory(bench: Bench, store: RadosStore) -> Table:
                 "Unshared": unshared_mib,
                 "Ratio": all_mib / unshared_mib,
                 "Each further": (all_mib - first_mib) / (count - 1),
-                "It writes": written_mib,
+                "It writes": own.guest,
+                "Translated code": own.code,
+                "The rest": own.other,
                 "A bare QEMU": bare_mib,
             }
         )

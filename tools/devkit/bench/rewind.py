@@ -28,7 +28,7 @@ Each round puts the same guest at one checkpoint, and runs a shell line that mak
 it. The restores have a warm node cache."""
 
 
-def _timed_ms(work: Callable[[], object]) -> float:
+def timed_ms(work: Callable[[], object]) -> float:
     start_s = time.perf_counter()
     work()
     return 1000 * (time.perf_counter() - start_s)
@@ -53,7 +53,7 @@ def _loadvm_ms(vm: VM) -> float:
         if complaint := vm.hmp("loadvm saved"):
             raise DevkitError(f"loadvm: {complaint}")
 
-    return _timed_ms(load)
+    return timed_ms(load)
 
 
 def _empty_machine(node: Node) -> VM:
@@ -132,8 +132,8 @@ def _rounds(bench: Bench, store: RadosStore) -> Table:
 
         ours, theirs = [], []
         for _ in range(2 if bench.quick else 11):
-            theirs.append(_timed_ms(restore))
-            ours += [_timed_ms(rewind) for _ in range(5)]
+            theirs.append(timed_ms(restore))
+            ours += [timed_ms(rewind) for _ in range(5)]
     rates = {"Rewinds a second": 1000 / median(ours), "Restores a second": 1000 / median(theirs)}
     return Table("Rounds", ROUNDS_METHOD, [{**rates, "Ratio": median(theirs) / median(ours)}])
 

@@ -17,7 +17,7 @@ _HELPER = paths.CMAKE_BUILD / "scale_helper"
 _FILL_TIMEOUT_S = 1800
 
 
-def _measure(node: Node, *arguments: str) -> tuple[float, float, float, float]:
+def measure(node: Node, *arguments: str) -> tuple[float, float, float, float]:
     """Seconds to cpstore's first output and to its end, its peak MiB, and its CPU seconds."""
     start = time.perf_counter()
     argv = [str(paths.CPSTORE), *arguments]
@@ -34,7 +34,7 @@ def _measure(node: Node, *arguments: str) -> tuple[float, float, float, float]:
     return first, time.perf_counter() - start, usage.ru_maxrss / 1024, cpu_s
 
 
-def _row(name: str, figures: dict[int, float]) -> dict[str, Cell]:
+def row(name: str, figures: dict[int, float]) -> dict[str, Cell]:
     small, large = figures.values()
     columns = {f"{count:,} snapshots": figure for count, figure in figures.items()}
     return {"": name, **columns, "Ratio": large / small}
@@ -51,14 +51,14 @@ def _one_snapshot(nodes: dict[int, Node], rounds: int) -> Table:
     for _ in range(rounds):
         for count, node in nodes.items():
             lines = node.run(_HELPER, "time", "3").stdout.splitlines()
-            seconds = [[_measure(node, "info", f"s@{count // 2}")[1]]]
+            seconds = [[measure(node, "info", f"s@{count // 2}")[1]]]
             seconds += [[float(word) for word in line.split()] for line in lines]
             for case, values in zip(cases, seconds, strict=True):
                 table.samples.setdefault(f"{case} {count}", []).extend(1000 * s for s in values)
-    table.rows = [_row(c, {n: median(table.samples[f"{c} {n}"]) for n in nodes}) for c in cases]
-    runs = {count: _measure(node, "ls", "s") for count, node in nodes.items()}
+    table.rows = [row(c, {n: median(table.samples[f"{c} {n}"]) for n in nodes}) for c in cases]
+    runs = {count: measure(node, "ls", "s") for count, node in nodes.items()}
     for column, name in enumerate(("ls, s to the first row", "ls, s", "ls, MiB")):
-        table.rows.append(_row(name, {count: run[column] for count, run in runs.items()}))
+        table.rows.append(row(name, {count: run[column] for count, run in runs.items()}))
     return table
 
 
@@ -70,14 +70,14 @@ def _whole_store(nodes: dict[int, Node]) -> Table:
     )
     for command in ("verify", "verify --deep", "du", "prune s --keep-every 10", "gc"):
         say(command)
-        runs = {count: _measure(node, *command.split()) for count, node in nodes.items()}
+        runs = {count: measure(node, *command.split()) for count, node in nodes.items()}
         name = command.split(" s")[0]
         for column, unit in ((1, "s"), (3, "CPU s"), (2, "MiB")):
-            table.rows.append(_row(f"{name}, {unit}", {n: r[column] for n, r in runs.items()}))
+            table.rows.append(row(f"{name}, {unit}", {n: r[column] for n, r in runs.items()}))
     return table
 
 
-def _filled(bench: Bench, stack: ExitStack, *counts: int) -> dict[int, Node]:
+def filled(bench: Bench, stack: ExitStack, *counts: int) -> dict[int, Node]:
     nodes = {count: stack.enter_context(bench.node(bench.new_store())) for count in counts}
     for count, node in nodes.items():
         say(f"Making {count:,} snapshots")
@@ -90,9 +90,9 @@ def run(bench: Bench) -> list[Table]:
     tables = []
     with ExitStack() as stack:
         if bench.wants("one snapshot"):
-            nodes = _filled(bench, stack, 100, 1000 if bench.quick else 100_000)
+            nodes = filled(bench, stack, 100, 1000 if bench.quick else 100_000)
             tables.append(_one_snapshot(nodes, 2 if bench.quick else 11))
         if bench.wants("whole store"):
             count = 50 if bench.quick else 2000
-            tables.append(_whole_store(_filled(bench, stack, count, 10 * count)))
+            tables.append(_whole_store(filled(bench, stack, count, 10 * count)))
     return tables

@@ -32,12 +32,13 @@ class Stack(NamedTuple):
 
 
 _LIBRARY = """
-    include util backend pack tree catalog reader hints writer prefetch gc copy verify free disk
-    ram doctor group capture rewind join port process image machine
+    include util backend pack tree catalog reader hints writer prefetch gc copy verify history free
+    disk ram doctor group capture rewind join port process image machine
 """
+_QEMU = ["plugins", "", "block", "machine", "replay", "capture", "debug", "restore"]
 _STACKS = (
     Stack(Path("src"), "", _LIBRARY.split()),
-    Stack(_DRIVER, "sbckpt/", ["plugins", "", "block", "machine", "replay", "capture", "restore"]),
+    Stack(_DRIVER, "sbckpt/", _QEMU),
 )
 
 

@@ -21,6 +21,11 @@ from devkit.process import Arg, DevkitError, run
 NOBODY_UID = 65534
 GUEST_READY = r"^guest: ready\n"
 
+AGENT_CHANNEL = (
+    *("-device", "virtio-serial"),
+    *("-device", "virtserialport,name=org.qemu.guest_agent.0"),
+)
+
 # no_timer_check: on a busy host, the kernel would take a late tick for a broken timer.
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off cryptomgr.notests"
 
@@ -156,6 +161,12 @@ class Node:
         """Starts the test guest and waits until it is up."""
         vm = self.start(*arguments, command=command, env=env)
         vm.expect(GUEST_READY)
+        return vm
+
+    def boot_with_agent(self, *arguments: Arg) -> VM:
+        """The same with a guest agent, which has opened its port by then."""
+        vm = self.boot("-initrd", self.guest / "agent.cpio", *AGENT_CHANNEL, *arguments)
+        vm.run("until ls -l /proc/$(pidof qemu-ga)/fd | grep -q vport; do usleep 10000; done")
         return vm
 
     def restore(

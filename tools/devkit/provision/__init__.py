@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from devkit import paths
-from devkit.provision import apt, cmake, cpsim, guest, host, qemu_build, qemu_source, venv
+from devkit.provision import apt, cmake, guest, host, python, qemu_build, qemu_source, venv
 from devkit.provision.files import locked
 
 
@@ -29,7 +29,7 @@ def provision(tests: bool = True, qemu_tree: Path | None = None) -> None:
         qemu_source.fetch()
         cmake.install(tests)
         qemu_build.install()
-        cpsim.install()
+        python.install()
         if tests:
             guest.build()
 

@@ -3,8 +3,10 @@
 
 build/guest/generic holds the same guest on Debian's generic kernel. That boots more slowly, but has
 drivers for the hardware that QEMU emulates, which a test loads with modprobe.
+build/guest/agent.cpio is the initramfs with Debian's qemu-ga, which it starts.
 """
 
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -28,6 +30,7 @@ CFLAGS = ("-std=gnu11", "-D_GNU_SOURCE", "-O2", "-Wall", "-Wextra", "-Werror")
 _HELPER = paths.ROOT / "tools/guest/sbckpt-guest.c"
 _KERNEL = paths.CACHE / "kernel"
 _GENERIC_KERNEL = paths.CACHE / "generic-kernel"
+_AGENT = paths.CACHE / "guest-agent"
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "virtio_balloon", "virtio_console")
 _DRIVERS = """
     ahci ata_piix floppy megaraid_sas mptsas pata_legacy sd_mod sr_mod sym53c8xx
@@ -45,6 +48,7 @@ _DISK_SIZE = "256M"
 def build() -> None:
     _fetch_kernel("linux-image-cloud-amd64", _KERNEL)
     _fetch_kernel("linux-image-amd64", _GENERIC_KERNEL)
+    _fetch_agent()
     recipe = Path(__file__).read_text() + _HELPER.read_text()
     releases = map(_release, (_KERNEL, _GENERIC_KERNEL))
     key = digest(recipe, *releases, qemu_source.version(), read_tree(paths.GUEST_SOURCE))
@@ -59,6 +63,8 @@ def build() -> None:
         _copy_modules(_MODULES, folder / "cloud/lib/modules")
         _install_drivers(folder / "generic")
         _make_boot_files(_KERNEL, folder / "cloud", guest)
+        _install_agent(folder / "cloud")
+        _make_archive(folder / "cloud", guest / "agent.cpio")
         _make_boot_files(_GENERIC_KERNEL, folder / "generic", guest / "generic")
         _make_disk(folder / "disk", guest / "disk.img")
         _copy_modules(("kvm_amd", "vhost_net", "tun"), guest / "kvm-modules")
@@ -67,20 +73,42 @@ def build() -> None:
         guest.rename(paths.GUEST)
 
 
+def _unpack(index: apt.PrivateIndex, package: str, folder: Path) -> Path:
+    """Installing would touch the host's boot loader, or start a service."""
+    index.get("download", package)
+    [file] = folder.glob("*.deb")
+    run("dpkg-deb", "--extract", file, folder / "files")
+    return folder / "files"
+
+
 def _fetch_kernel(metapackage: str, kernel: Path) -> None:
-    """Unpacks the package without installing it, which would touch the host's boot loader."""
     with locked(kernel.with_suffix(".lock")):
         if kernel.exists():
             return
         say(f"downloading {metapackage} for the guest")
         with scratch(paths.CACHE) as folder:
             index = apt.PrivateIndex(folder, "deb", apt.debian_archives())
-            depends = index.field("show", metapackage, "Depends")
-            index.get("download", depends[0].split()[0])
-            [package] = folder.glob("*.deb")
-            run("dpkg-deb", "--extract", package, folder / "kernel")
-            run("/sbin/depmod", "--basedir", folder / "kernel", _release(folder / "kernel"))
-            (folder / "kernel").rename(kernel)
+            files = _unpack(
+                index, index.field("show", metapackage, "Depends")[0].split()[0], folder
+            )
+            run("/sbin/depmod", "--basedir", files, _release(files))
+            files.rename(kernel)
+
+
+def _fetch_agent() -> None:
+    with locked(_AGENT.with_suffix(".lock")):
+        if _AGENT.exists():
+            return
+        with scratch(paths.CACHE) as folder:
+            index = apt.PrivateIndex(folder, "deb", apt.debian_archives())
+            _unpack(index, "qemu-guest-agent", folder).rename(_AGENT)
+
+
+def _install_agent(root: Path) -> None:
+    program = _AGENT / "usr/sbin/qemu-ga"
+    shutil.copy(program, root / "bin")
+    for library in re.findall(r"\s/(\S+)", run("ldd", program)):
+        copy_if_changed(Path("/", library).resolve(), root / library)
 
 
 def _release(kernel: Path) -> str:
@@ -120,10 +148,13 @@ def _make_programs(root: Path) -> None:
 
 
 def _make_boot_files(kernel: Path, root: Path, folder: Path) -> None:
-    """The archive is not compressed: an emulated CPU would spend longer on that than on reading."""
     folder.mkdir()
     shutil.copy(kernel / f"boot/vmlinuz-{_release(kernel)}", folder / "vmlinuz")
-    archive = folder / "initramfs.cpio"
+    _make_archive(root, folder / "initramfs.cpio")
+
+
+def _make_archive(root: Path, archive: Path) -> None:
+    """It is not compressed: an emulated CPU would spend longer on that than on reading."""
     names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
     cpio = ["cpio", "--quiet", "--create", "--format=newc", "--owner=0:0", f"--file={archive}"]
     subprocess.run(cpio, cwd=root, input=names, text=True, check=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 from qemu.qmp import ExecuteError, QMPClient, QMPError, Runstate
 
-from cpsim import programs
-from cpsim.errors import CpsimError
+from sbckpt import programs
+from sbckpt.errors import Error
 
 _POLL_S = 0.01
 
@@ -48,7 +48,7 @@ class Monitor:
         try:
             return await self._client.execute(command, dashed)
         except ExecuteError as error:
-            raise CpsimError(f"{command}: {error}") from None
+            raise Error(f"{command}: {error}") from None
         except QMPError:
             raise GoneError from None
 
@@ -84,8 +84,8 @@ async def monitored(
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            wiring = ["-chardev", f"socket,id=cpsim,fd={theirs.fileno()}"]
-            argv = command([*wiring, "-mon", "chardev=cpsim,mode=control"])
+            wiring = ["-chardev", f"socket,id=sbckpt-monitor,fd={theirs.fileno()}"]
+            argv = command([*wiring, "-mon", "chardev=sbckpt-monitor,mode=control"])
             process = await programs.start(*argv, pass_fds=(theirs.fileno(), *inherit), **options)
         monitor = Monitor(ours)
         try:
