@@ -96,8 +96,14 @@ SbckptBookmark *sbqemu_bookmark_take(const SbckptBookmark *earlier)
     SbckptReplayPosition *position = sbqemu_replay_position_take();
     SbckptBookmark *bookmark;
     sbckpt_error error;
+    GArray *pages;
 
     if (!position) {
+        return NULL;
+    }
+    pages = sbqemu_compare_list_writes(SBCKPT_BOOKMARK_BYTES_MAX / PAGE_BYTES);
+    if (!pages) {
+        sbqemu_replay_position_free(position);
         return NULL;
     }
     bookmark = g_new0(SbckptBookmark, 1);
@@ -109,7 +115,7 @@ SbckptBookmark *sbqemu_bookmark_take(const SbckptBookmark *earlier)
     sbqemu_clocks_freeze();
     bookmark->state = sbqemu_state_take(&error);
     sbqemu_clocks_thaw();
-    bookmark->pages = sbqemu_compare_list_writes();
+    bookmark->pages = pages;
     bookmark->contents = g_ptr_array_new_full(bookmark->pages->len,
                                               contents_release);
     if (!bookmark->state || !pages_take(bookmark, earlier)) {

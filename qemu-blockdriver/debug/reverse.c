@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * replay-seek, and gdb's reverse-stepi and reverse-continue.  To find the last
- * break before here, it *scans*: it replays the stretch since the nearest start,
- * and notes the breaks that the vCPU passes.  If there is none it scans the
- * stretch before.  The replay mutex guards the state below.
+ * break before here, it *scans*: it replays the stretch since the nearest
+ * start, and notes the breaks that the vCPU passes.  If there is none it scans
+ * the stretch before.  The replay mutex guards the state below.
  */
 #include "qemu/osdep.h"
 #include "hw/core/cpu.h"
@@ -30,7 +30,7 @@ static struct {
     CPUWatchpoint *watchpoint;
 } reverse;
 
-/* An instruction that faults is not counted, so only its breakpoint finds it. */
+/* An instruction that faults is not counted; only its breakpoint finds it. */
 bool sbqemu_reverse_passes_breaks(void)
 {
     return reverse.is_for_gdb && sbqemu_seek_is_running() &&
@@ -56,9 +56,7 @@ void sbqemu_reverse_note_breakpoint(void)
 /* The instruction is under way, and has been counted. */
 void sbqemu_reverse_note_watchpoint(CPUWatchpoint *watchpoint)
 {
-    if (watchpoint->flags & BP_GDB) {
-        hit_note(HIT_WATCHPOINT, replay_get_current_icount() - 1, watchpoint);
-    }
+    hit_note(HIT_WATCHPOINT, replay_get_current_icount() - 1, watchpoint);
 }
 
 static void debugger_tell(void)

@@ -243,13 +243,14 @@ static void ram_writes_list(RAMBlock *block, GArray *pages)
     }
 }
 
-static void disk_writes_list(const SbckptDrive *drive, GArray *pages)
+static void disk_writes_list(const SbckptDrive *drive, GArray *pages,
+                             uint64_t count_max)
 {
     BdrvDirtyBitmap *written = g_hash_table_lookup(disk_writes, drive->bs);
     SbckptPage page = { .disk = drive->disk };
     int64_t size = sbckpt_disk_size(drive->disk), offset = 0;
 
-    while (written && offset < size &&
+    while (written && offset < size && pages->len <= count_max &&
            (offset = bdrv_dirty_bitmap_next_dirty(written, offset,
                                                   size - offset)) >= 0) {
         page.offset = offset;
@@ -258,7 +259,7 @@ static void disk_writes_list(const SbckptDrive *drive, GArray *pages)
     }
 }
 
-GArray *sbqemu_compare_list_writes(void)
+GArray *sbqemu_compare_list_writes(uint64_t count_max)
 {
     g_autoptr(GPtrArray) blocks = sbqemu_ram_blocks();
     g_autoptr(GArray) drives = sbqemu_drives_list();
@@ -268,7 +269,10 @@ GArray *sbqemu_compare_list_writes(void)
         ram_writes_list(blocks->pdata[i], pages);
     }
     SBCKPT_FOR_EACH_DRIVE(drive, drives) {
-        disk_writes_list(drive, pages);
+        disk_writes_list(drive, pages, count_max);
+    }
+    if (pages->len > count_max) {
+        g_clear_pointer(&pages, g_array_unref);
     }
     return pages;
 }

@@ -153,7 +153,7 @@ void sbqemu_replay_stop_for_debugger(const char *bound)
 
 static void end_reached(void)
 {
-    if (play.is_seeking) {
+    if (play.is_seeking && replay_break_timer) {
         return;
     }
     if (gdb_awaits_stop()) {

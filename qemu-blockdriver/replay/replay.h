@@ -96,8 +96,8 @@ typedef struct SbckptPage {
     uint64_t offset;
 } SbckptPage;
 
-/* Returns an array of them, always in the same order. */
-GArray *sbqemu_compare_list_writes(void);
+/* Returns an array of them, always in the same order; NULL if too many. */
+GArray *sbqemu_compare_list_writes(uint64_t count_max);
 void sbqemu_compare_note_write(const SbckptPage *page);
 
 #endif

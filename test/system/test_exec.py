@@ -41,6 +41,13 @@ def test_a_command_has_its_streams_and_its_status_in_a_copy(node, rados_store):
     shell(node, "cat in | cpstore exec work@1 -- tee /dev/stderr >out 2>err")
     assert (node.folder / "out").read_bytes() == (node.folder / "err").read_bytes() == data
     assert shell(node, "echo x | cpstore exec work@1 -- cat /dev/stdin").stdout == "x\n"
+    # Each request waits for the whole reply to the one before.
+    converse = "for i in 1 2; do echo >&4; head -c 300000 <&3 | wc -c; done"
+    replier = "while read line; do dd if=/ram/big bs=300000 count=1 2>/dev/null; done"
+    line = (
+        f"coproc cpstore exec work@1 -- sh -c '{replier}'; exec 3<&${{COPROC[0]}} 4>&${{COPROC[1]}}"
+    )
+    assert shell(node, f"{line}; {converse}; kill $!").stdout.split() == ["300000", "300000"]
     # An input that never ends, or is never read, holds nothing up.
     assert shell(node, "cpstore exec work@1 -- head -1 < <(yes)").stdout == "y\n"
     shell(node, "mkfifo idle; cpstore exec work@1 -- true <>idle")

@@ -100,18 +100,16 @@ def test_failures_become_exceptions_that_name_the_cause(node, api):
 def test_guests_end_with_their_script(node, dir_store, ending):
     last = {"exit": "pass", "exception": "1 / 0"}.get(ending, f"os.kill(os.getpid(), {ending})")
     script = f"""if True:
-        import os, sbckpt, threading
+        import concurrent.futures, os, sbckpt
         store = sbckpt.Store()
-        guests = []
-        starter = threading.Thread(target=lambda: guests.append(store.boot({BARE}, series="a")))
-        starter.start()
-        starter.join()
-        guests += guests[0].fork(1)
-        print(*(each["pid"] for each in store.cpstore("ps") if each["series"]), flush=True)
+        with concurrent.futures.ThreadPoolExecutor() as starter:
+            guests = list(starter.map(lambda name: store.boot({BARE}, series=name), "abcd"))
+        guests += [each.fork(1) for each in guests]
+        print(*sorted(each["series"] or "" for each in store.cpstore("ps")), flush=True)
         {last}
     """
     result = node.run(sys.executable, "-c", script, env=INSTALLED, status=None)
-    assert result.stdout.strip().isdigit(), result.stderr
+    assert result.stdout.split() == list("abcd"), result.stderr
     wait_until(lambda: node.cpstore_json("ps") == [], "the guests have ended")
 
 

@@ -4,11 +4,13 @@
 import random
 import re
 import shlex
+from itertools import pairwise
 
 import pytest
 
+from devkit.harness import debian, exact
 from guests import import_base, refused, run_state, start_busy, wait_until
-from recordings import boot_recorded, matching_intervals, take_checkpoints
+from recordings import RECORD, boot_recorded, matching_intervals, take_checkpoints
 
 
 def replay_for_debugging(node, start):
@@ -128,4 +130,38 @@ def test_seeks_agree_with_each_other_and_with_the_recording(node, dir_store, mac
     seek(vm, 0)
     seek(vm, counts[-1] - 1)
     vm.qmp("cont")
+    assert vm.wait() == 0
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("machine", exact.MACHINES)
+def test_debian_still_joins_after_stops_and_bookmarks_amid_its_traffic(node, dir_store, machine):
+    debian.import_disk(node)
+    port = exact.free_port()
+    ready = debian.make_checkpoint(node, "ready", *exact.machine_arguments(machine, port))
+    network = ("-nic", f"user,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22")
+    source = node.restore(ready, "--series=run", "--interval=300ms", qemu=[*RECORD, *network])
+    source.wait_event("SBCKPT_STABLE")
+    for _ in range(2):
+        exact.work_over_ssh(node, port)
+    source.quit()
+    counts = [each["instructions"] for each in node.cpstore_json("ls", "run")]
+
+    # Each interval is stopped in, taken up from a bookmark, and then compared at its end.
+    vm, choices = replay_for_debugging(node, "run@1"), random.Random(7)
+    for start, end in pairwise(counts):
+        place = choices.randrange(start + 1, end)
+        registers = seek(vm, place)
+        seek(vm, choices.randrange(start, place))
+        assert seek(vm, place) == registers
+        seek(vm, place - 1)
+        while (place := place + 1 + (end - start) // 7) < end:
+            vm.qmp("replay-break", icount=place)
+            vm.qmp("cont")
+            wait_until(lambda: run_state(vm) == "paused", "the replay is at its break")
+        if end < counts[-1]:
+            vm.qmp("replay-break", icount=end + 1)
+        vm.qmp("cont")
+        assert vm.wait_event("SBCKPT_REPLAYED").data["matches-next"]
     assert vm.wait() == 0

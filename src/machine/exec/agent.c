@@ -13,6 +13,7 @@
 #define READ_BYTES (64 * SB_KIB)
 #define WATCH_NS (50 * SB_MILLISECOND)
 #define RESYNC_NS (4 * SB_SECOND)
+#define REPLY_NS (120 * SB_SECOND)
 #define SIGNALLED 128
 
 void sb_agent_close(sb_agent *agent)
@@ -34,13 +35,13 @@ static int fail_hangup(const sb_agent *agent)
 /* Every wait goes through here, also if there is nothing to wait for, so that a flood ends too. */
 static int fd_await(sb_agent *agent, int fd, short events, uint64_t duration_ns)
 {
+    poll(&(struct pollfd){fd, events}, 1, (int)(sb_min(duration_ns, WATCH_NS) / SB_MILLISECOND));
     SB_TRY(sb_task_check(agent->task));
     SB_TRY(agent->watch ? agent->watch(agent->opaque) : 0);
     if (sb_now_ns() >= agent->deadline_ns)
         return sb_fail(agent->task->error, -ETIME, "%s within the time limit",
                        agent->has_answered ? "the command did not end"
                                            : "the guest agent did not answer");
-    poll(&(struct pollfd){fd, events}, 1, (int)(sb_min(duration_ns, WATCH_NS) / SB_MILLISECOND));
     return 0;
 }
 
@@ -104,7 +105,11 @@ static int line_receive(sb_agent *agent, json_t **reply)
 {
     sb_buffer *input = &agent->input;
     size_t end = 0;
-    while ((end = input_find(input, end, '\n')) == input->length) {
+    for (uint64_t start_ns = sb_now_ns(); (end = input_find(input, end, '\n')) == input->length;) {
+        if (sb_now_ns() - start_ns > REPLY_NS)
+            return sb_fail(agent->task->error, -ECONNRESET,
+                           "the guest agent has stopped answering; the guest may have rebooted, or "
+                           "been paused or rewound");
         if (end > REPLY_BYTES_MAX)
             return sb_fail(agent->task->error, -EPROTO,
                            "the guest agent's answer is longer than any that was asked for");

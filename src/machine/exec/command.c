@@ -30,7 +30,10 @@ static const char run_script[] =
 /* Being a writer for a moment keeps the open from waiting, if the command has ended. */
 static const char read_script[] = "exec 3<>$0.$1 <$0.$1 3>&-; exec dd bs=65536 count=$2";
 static const char end_input_script[] = "echo >$0.c";
-static const char cleanup_script[] = "exec 4<>$0.c; echo >&4; echo >&4; [ $1 = 0 ] || kill -9 -$1; "
+
+/* If the FIFOs are gone, the guest has rebooted or been rewound, and the pids are of others. */
+static const char cleanup_script[] = "[ -p $0.c ] || exit 0\n"
+                                     "exec 4<>$0.c; echo >&4; echo >&4; [ $1 = 0 ] || kill -9 -$1; "
                                      "[ $# = 1 ] || { shift; kill -9 $*; }\n"
                                      "rm -f $0.?";
 
@@ -89,19 +92,26 @@ static int rest(const session *s, int fd)
     return sb_agent_rest(s->agent, fd, SB_MILLISECOND + (sb_now_ns() - s->moved_ns) / 4);
 }
 
+/* Clears `*pid`, which may be 0, if that process has exited. */
+static int exit_look(session *s, json_int_t *pid, int *status)
+{
+    sb_guest_exit end = {0};
+    int result = *pid ? sb_agent_poll(s->agent, *pid, &end) : 0;
+    sb_buffer_free(&end.output);
+    if (result == 0 && end.has_exited) {
+        *status = end.status;
+        *pid = 0;
+    }
+    return result;
+}
+
 static int exit_await(session *s, json_int_t *pid, int *status)
 {
     s->moved_ns = sb_now_ns();
     for (;;) {
-        sb_guest_exit end = {0};
-        int result = sb_agent_poll(s->agent, *pid, &end);
-        sb_buffer_free(&end.output);
-        SB_TRY(result);
-        if (end.has_exited) {
-            *status = end.status;
-            *pid = 0;
+        SB_TRY(exit_look(s, pid, status));
+        if (*pid == 0)
             return 0;
-        }
         SB_TRY(rest(s, -1));
     }
 }
@@ -205,7 +215,16 @@ static int output_write(const session *s, int fd, sb_bytes data)
     return 0;
 }
 
-/* A trickle is passed on read by read, and a flow in large pieces. */
+/*
+ * A flow is passed on in large pieces, of which the last is held back until more comes. So it goes
+ * read by read if whoever gives the input may be waiting for it.
+ */
+static int reads_choose(const session *s, size_t last_length)
+{
+    bool may_converse = s->streams[0].fd >= 0 && !isatty(s->streams[0].fd);
+    return may_converse || last_length < PIPE_BYTES / 2 ? 1 : (int)PIECE_READS;
+}
+
 static int output_move(session *s, int number)
 {
     stream *out = &s->streams[number];
@@ -217,8 +236,7 @@ static int output_move(session *s, int number)
     if (!end.has_exited || out->has_ended)
         return 0;
     json_t *argv = argv_add(script_argv(s, read_script), json_sprintf("%d", number));
-    argv = argv_add(argv,
-                    json_sprintf("%d", end.output.length < PIPE_BYTES / 2 ? 1 : (int)PIECE_READS));
+    argv = argv_add(argv, json_sprintf("%d", reads_choose(s, end.output.length)));
     SB_TRY(sb_agent_spawn(s->agent, argv, (sb_bytes){0}, true, &out->carrier));
     return output_write(s, out->fd, sb_buffer_bytes(&end.output));
 }
@@ -261,14 +279,16 @@ static int leftovers_end(session *s, bool is_in_step)
 {
     int status;
     SB_TRY(is_in_step ? 0 : sb_agent_sync(s->agent));
+    for (size_t i = 0; i < SB_COUNT(s->streams); i++)
+        SB_TRY(exit_look(s, &s->streams[i].carrier, &status));
     json_t *argv = argv_add(script_argv(s, cleanup_script), json_sprintf("%lld", s->pid));
     for (size_t i = 0; i < SB_COUNT(s->streams); i++)
         if (s->streams[i].carrier)
             argv = argv_add(argv, json_sprintf("%lld", s->streams[i].carrier));
     SB_TRY(helper_run(s, argv, &status));
     for (size_t i = 0; i < SB_COUNT(s->streams); i++)
-        SB_TRY(s->streams[i].carrier ? exit_await(s, &s->streams[i].carrier, &status) : 0);
-    return s->pid ? exit_await(s, &s->pid, &status) : 0;
+        SB_TRY(exit_await(s, &s->streams[i].carrier, &status));
+    return exit_await(s, &s->pid, &status);
 }
 
 /* It has a little time of its own, cannot be cancelled, and reports nothing. */

@@ -141,6 +141,8 @@ class Process:
         raise errors.Error("the guest's agent has not started; install qemu-guest-agent in it")
 
     async def wait(self, timeout_s: float | None) -> None:
+        if self._is_closed:
+            return
         if await asyncio.wait_for(programs.exit_status(self._child), timeout_s) != 0:
             raise await self._explain_end()
 
