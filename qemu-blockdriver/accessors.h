@@ -12,6 +12,8 @@ bool raw_get_window(BlockDriverState *bs, uint64_t *offset, uint64_t *size);
 /* Of a node of the driver "file". */
 int raw_get_fd(BlockDriverState *bs);
 
+bool blk_has_requests(BlockBackend *blk);
+
 /* The contents of a file, which @s keeps; NULL if there is none or no byte. */
 const void *fw_cfg_get_file(FWCfgState *s, const char *name, size_t *length);
 

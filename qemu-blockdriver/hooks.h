@@ -68,6 +68,9 @@ bool sbqemu_clocks_ran_on(void);
 void sbqemu_ram_will_discard(RAMBlock *block, uint64_t offset, size_t length);
 void sbqemu_ram_discarded(RAMBlock *block, uint64_t offset, size_t length);
 
+/* Has TCG log the next write to every page, once a migration has the log. */
+void sbqemu_log_rearm(void);
+
 /* Logs a write through a mapping that stays.  @host may be NULL. */
 void sbqemu_ram_written(void *host, size_t length);
 
@@ -79,6 +82,9 @@ void sbqemu_ram_map(void *host, size_t length);
 
 /* Makes all guest RAM fit for the kernel, from now on. */
 void sbqemu_ram_map_all(void);
+
+/* Makes all shared RAM fit for another process, from now on. */
+void sbqemu_ram_expose(void);
 
 /* As fopen(), unless @address is sbckpt's.  @version is that of QEMU's logs. */
 FILE *sbqemu_replay_open(const char *address, const char *mode,

@@ -10,6 +10,8 @@
 
 #include "qapi/qapi-types-sbckpt-options.h"
 
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(sbckpt_machine, sbckpt_machine_free)
+
 /*
  * There is one handle for each location, because only users of one handle can
  * share a series' lease.  Each get takes a reference, and a put drops it.

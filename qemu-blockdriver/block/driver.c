@@ -167,7 +167,9 @@ static int node_connect(BlockDriverState *bs, int flags, sbckpt_error *error)
     if (!where->store && incoming && incoming->store) {
         where = qapi_SbckptMigrationArgs_base(incoming);
     }
-    s->store = sbqemu_store_get(where, error);
+    s->store = sbqemu_driver_environment.store ?
+               sbqemu_store_ref(sbqemu_driver_environment.store) :
+               sbqemu_store_get(where, error);
     if (!s->store) {
         return error->code;
     }

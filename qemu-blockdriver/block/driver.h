@@ -22,7 +22,9 @@ typedef struct BDRVSbckptState {
     bool has_had_writer;
     /* @disk is a checkpoint's now, whatever @options say. */
     bool is_restored;
-    /* DRIVE of disk/DRIVE, once the emulator has chosen it. */
+    /* It has taken the place of a drive of another driver. */
+    bool is_stand_in;
+    /* DRIVE of disk/DRIVE, or medium/DRIVE, once the emulator has chosen. */
     char *name;
     CoMutex resize_lock;
     /* Of the last error that was reported, so that a burst is told once. */
@@ -37,6 +39,8 @@ typedef struct SbckptDriverEnvironment {
     bool is_starting;
     /* The checkpoint that drives which are opened now will be moved to. */
     SbckptMigrationArgs *incoming;
+    /* If it is not NULL, the store of the drives that are opened now. */
+    sbckpt_store *store;
     /* Hears of each request, in its coroutine.  It may be NULL. */
     void (*on_request)(void);
 } SbckptDriverEnvironment;

@@ -71,22 +71,38 @@ static const char *GRAPH_RDLOCK user_name(BlockDriverState *bs)
     return name;
 }
 
+char *sbqemu_volume_name_of(const char *drive)
+{
+    return g_strconcat(g_str_has_prefix(drive, SBCKPT_MEDIUM_PREFIX) ?
+                       "" : SBCKPT_DISK_PREFIX, drive, NULL);
+}
+
+char *sbqemu_drive_name_of(const char *volume)
+{
+    strstart(volume, SBCKPT_DISK_PREFIX, &volume);
+    return g_strdup(volume);
+}
+
 /*
  * Chosen once, so that a filter that is added later renames nothing.  A series'
- * disk keeps the name that volume= gave, which must open it again next time.
+ * disk keeps the name that volume= gave, which must open it again next time,
+ * and a medium stays one.
  */
 static const char *GRAPH_RDLOCK node_name(BlockDriverState *bs,
                                           DeviceState *device)
 {
     BDRVSbckptState *s = sbqemu_node_state(bs);
-    const char *name;
+    const char *volume = s->options->volume;
 
-    if (!s->name) {
-        name = sbqemu_node_names_series(s) ? s->options->volume : NULL;
-        if (name) {
-            strstart(name, SBCKPT_DISK_PREFIX, &name);
-        }
-        s->name = g_strdup(name ?: user_name(bs) ?: device ? device->id : NULL);
+    if (s->name) {
+        return s->name;
+    }
+    if (volume && (sbqemu_node_names_series(s) ||
+                   (g_str_has_prefix(volume, SBCKPT_MEDIUM_PREFIX) &&
+                    bdrv_is_read_only(bs)))) {
+        s->name = sbqemu_drive_name_of(volume);
+    } else {
+        s->name = g_strdup(user_name(bs) ?: device ? device->id : NULL);
     }
     return s->name;
 }
@@ -100,7 +116,7 @@ char *sbqemu_drive_volume_name(BlockBackend *blk)
     bs = layer_bottom(blk_bs(blk));
     name = sbqemu_node_state(bs) ? node_name(bs, blk_get_attached_dev(blk))
                                  : NULL;
-    return name ? g_strconcat(SBCKPT_DISK_PREFIX, name, NULL) : NULL;
+    return name ? sbqemu_volume_name_of(name) : NULL;
 }
 
 bool sbqemu_drive_skips_free(BlockBackend *blk)
@@ -134,17 +150,20 @@ SbckptWindow sbqemu_drive_window(BlockBackend *blk)
     return window;
 }
 
-BlockDriverState *sbqemu_drive_medium(BlockBackend *blk)
+bool sbqemu_drive_is_external(BlockBackend *blk)
 {
     DeviceState *device = blk_get_attached_dev(blk);
 
     GRAPH_RDLOCK_GUARD_MAINLOOP();
-    if (!device || is_flash(device) || !blk_bs(blk) ||
-        blk_supports_write_perm(blk) ||
-        sbqemu_node_state(layer_bottom(blk_bs(blk)))) {
-        return NULL;
-    }
-    return bdrv_skip_filters(blk_bs(blk));
+    return device && !is_flash(device) && blk_bs(blk) &&
+           !sbqemu_node_state(layer_bottom(blk_bs(blk)));
+}
+
+BlockDriverState *sbqemu_drive_medium(BlockBackend *blk)
+{
+    GRAPH_RDLOCK_GUARD_MAINLOOP();
+    return sbqemu_drive_is_external(blk) && !blk_supports_write_perm(blk) ?
+           bdrv_skip_filters(blk_bs(blk)) : NULL;
 }
 
 static bool is_listed(GArray *drives, BlockDriverState *bs)
@@ -233,15 +252,7 @@ static bool GRAPH_RDLOCK drive_check(BlockBackend *blk, DeviceState *device,
     BDRVSbckptState *s = sbqemu_node_state(bs);
 
     if (!s) {
-        if (!blk_supports_write_perm(blk) || is_flash(device)) {
-            return true;
-        }
-        error_setg(errp, "drive '%s' is writable and has driver '%s', so no "
-                   "checkpoint could hold it; use driver=sbckpt (\"cpstore "
-                   "import\" makes an image) or readonly=on",
-                   bdrv_get_device_or_node_name(blk_bs(blk)),
-                   bdrv_get_format_name(bs));
-        return false;
+        return true;
     }
     if (!node_name(bs, device)) {
         error_setg(errp, "the drive on %s has no name for a checkpoint to use; "

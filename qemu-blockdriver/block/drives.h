@@ -13,13 +13,17 @@
     for (BlockBackend *blk = blk_all_next(NULL); blk; blk = blk_all_next(blk))
 
 typedef struct SbckptDrive {
-    const char *name;       /* DRIVE of disk/DRIVE */
+    const char *name;       /* DRIVE of disk/DRIVE, or medium/DRIVE */
     sbckpt_disk *disk;
     BlockDriverState *bs;   /* the sbckpt node */
     BlockBackend *blk;
 } SbckptDrive;
 
-/* "disk/DRIVE", to be freed, if @blk holds an sbckpt disk; else NULL. */
+/* From an SbckptDrive's name to its volume's, and back.  To be freed. */
+char *sbqemu_volume_name_of(const char *drive);
+char *sbqemu_drive_name_of(const char *volume);
+
+/* Its volume's name, to be freed, if @blk holds an sbckpt disk; else NULL. */
 char *sbqemu_drive_volume_name(BlockBackend *blk);
 
 /* Whether @blk holds an sbckpt disk that was given skip-free=on. */
@@ -34,10 +38,10 @@ typedef struct SbckptWindow {
 
 SbckptWindow sbqemu_drive_window(BlockBackend *blk);
 
-/*
- * The node below the filters, if @blk is a device's read-only drive whose
- * contents are in no checkpoint; else NULL.
- */
+/* Whether @blk is a device's drive of another driver, and is not flash. */
+bool sbqemu_drive_is_external(BlockBackend *blk);
+
+/* The node below the filters, if @blk is external and read-only; else NULL. */
 BlockDriverState *sbqemu_drive_medium(BlockBackend *blk);
 
 /* An SbckptDrive for each sbckpt disk that a device has. */

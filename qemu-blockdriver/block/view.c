@@ -96,6 +96,12 @@ static bool view_check_named(BDRVSbckptState *s, Error **errp)
     char origin[SBCKPT_ID_BYTES], named[SBCKPT_ID_BYTES];
 
     sbckpt_disk_get_origin(s->disk, origin);
+    if (s->is_stand_in) {
+        error_setg(errp, "drive '%s' is a view of %s, and not the file that "
+                   "the destination would open; migrate to sbckpt:SERIES "
+                   "instead", s->name, origin);
+        return false;
+    }
     if (sbckpt_snapshot_resolve(s->store, s->options->image, named, NULL) < 0 ||
         strcmp(origin, named)) {
         error_setg(errp, "the drive with image=%s is a view of %s, which the "

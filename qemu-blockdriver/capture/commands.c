@@ -15,7 +15,9 @@
 #include "sbckpt/capture/producer.h"
 #include "sbckpt/capture/rewind.h"
 #include "sbckpt/hooks.h"
+#include "sbckpt/machine/external.h"
 #include "sbckpt/main-thread.h"
+#include "system/runstate.h"
 
 typedef struct Command {
     SbckptWorkFn *on_done;  /* takes the Command, in the main thread */
@@ -74,15 +76,21 @@ SbckptSaved *coroutine_fn qmp_sbckpt_save(const char *tag, Error **errp)
 }
 
 SbckptLoaded *coroutine_fn qmp_sbckpt_load(const char *id, bool has_keep,
-                                           bool keep, const char *x_dump,
-                                           Error **errp)
+                                           bool keep, bool has_files,
+                                           bool files_are_loaded,
+                                           const char *x_dump, Error **errp)
 {
     Command command = { qmp_done, qemu_coroutine_self() };
     sbckpt_rewind_result result;
     SbckptRewind rewind = { id, ON_OFF_AUTO_AUTO, &result, command_end,
-                            &command, .dump_dir = x_dump };
+                            &command, .files_are_loaded = files_are_loaded,
+                            .dump_dir = x_dump };
     SbckptLoaded *loaded;
 
+    if (files_are_loaded && !runstate_check(RUN_STATE_PRELAUNCH)) {
+        error_setg(errp, "files-are-loaded is for a guest that has not run");
+        return NULL;
+    }
     if (has_keep) {
         rewind.keep_vmgenid = keep ? ON_OFF_AUTO_ON : ON_OFF_AUTO_OFF;
     }
@@ -164,6 +172,12 @@ static bool hmp_take(Monitor *mon, void (*start)(Command *, const char *),
 {
     if (!sbqemu_producer_current()) {
         return false;
+    }
+    /* It would note a snapshot that none of its disks has. */
+    if (sbqemu_externals_are_libvirts()) {
+        monitor_printf(mon, "Error: libvirt's internal snapshots do not go "
+                       "with a producer; use \"cpstore commit\"\n");
+        return true;
     }
     hmp_run(mon, start, argument);
     return true;

@@ -22,6 +22,7 @@
 #include "sbckpt/capture/state.h"
 #include "sbckpt/capture/unsaved.h"
 #include "sbckpt/machine/dirty-log.h"
+#include "sbckpt/machine/external.h"
 #include "sbckpt/machine/generation.h"
 #include "sbckpt/machine/machine.h"
 #include "sbckpt/machine/media.h"
@@ -91,7 +92,8 @@ static int capture_check(SbckptProducer *producer, sbckpt_save_kind kind,
         return sbqemu_error_setf(error, -EALREADY,
                                  "the guest's last checkpoint is being saved");
     }
-    if (!is_image(kind) && sbqemu_whole_check(error) < 0) {
+    if (sbqemu_outgoing_check(error) < 0 ||
+        (!is_image(kind) && sbqemu_whole_check(error) < 0)) {
         if (error->code == -EAGAIN &&
             (kind == SBCKPT_SAVE_TIMED || !may_wait(producer, kind))) {
             error->code = -ECANCELED;
@@ -136,7 +138,8 @@ static void begin_in_main(void *opaque)
     BeginArgs *args = opaque;
     Error *err = NULL;
 
-    args->result = capture_check(args->producer, args->kind, args->error);
+    args->result = capture_check(args->producer, args->kind, args->error) ?:
+                   sbqemu_externals_watch(args->error);
     if (args->result < 0) {
         return;
     }
@@ -147,6 +150,7 @@ static void begin_in_main(void *opaque)
     args->producer->blocks = sbqemu_ram_blocks_hold();
     add_ram(args->parts, args->producer->blocks);
     sbqemu_drives_add(args->parts);
+    sbqemu_externals_add(args->parts, !is_image(args->kind));
 }
 
 static int host_begin(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
@@ -191,13 +195,19 @@ static void host_run_pause(void *opaque, void (*run)(void *), void *context)
 
 static int host_pause(void *opaque, sbckpt_save_kind kind, sbckpt_error *error)
 {
+    SbckptProducer *producer = opaque;
     Error *err = NULL;
     int ret;
 
-    if (capture_check(opaque, kind, error) < 0) {
+    if (capture_check(producer, kind, error) < 0) {
         return error->code;
     }
-    if (!sbqemu_pause_begin(kind == SBCKPT_SAVE_LAST)) {
+    /* A migration may have come and gone since the checkpoint began. */
+    if (!is_image(kind) && !sbqemu_log_start(&err)) {
+        return sbqemu_error_take(error, -ENOEXEC, err);
+    }
+    if (!sbqemu_pause_begin(kind == SBCKPT_SAVE_LAST,
+                            !producer->options->events)) {
         return sbqemu_error_setf(error, -EAGAIN, "the guest cannot pause now");
     }
     ret = is_image(kind) ? 0 : sbqemu_machine_settle(&err);
@@ -220,11 +230,13 @@ static int host_save(void *opaque, sbckpt_save_kind kind, sbckpt_parts *parts,
 
     g_clear_pointer(&producer->description, g_bytes_unref);
     /* The guest may have ended as it was being halted. */
-    if (sbqemu_exit_check(kind, error) < 0) {
+    if (sbqemu_exit_check(kind, error) < 0 ||
+        sbqemu_externals_watch(error) < 0) {
         return error->code;
     }
     add_ram(parts, blocks);
     sbqemu_drives_add(parts);
+    sbqemu_externals_add(parts, !is_image(kind));
     sbckpt_parts_set_guest_time(parts, qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL));
     if (icount_enabled()) {
         sbckpt_parts_set_instructions(parts, icount_get_raw());

@@ -69,6 +69,11 @@ static const Field fields[] = {
       .is_tunable = true },
     { "vmgenid", FIELD_BOOL, MEMBER(vmgenid),
       "Give the machine a generation id, by which copies reseed" },
+    { "media-max", FIELD_SIZE, MEMBER(media_max),
+      "Leave out read-only media that are larger; a restore then needs them" },
+    { "events", FIELD_BOOL, MEMBER(events),
+      "Send STOP and RESUME for the pause of each checkpoint",
+      .is_tunable = true },
     { "x-reference-dir", FIELD_STRING, MEMBER(x_reference_dir), "For tests",
       .is_tunable = true },
     { "x-reference", FIELD_STRING, MEMBER(x_reference), "For tests",
@@ -166,6 +171,8 @@ static void producer_init(Object *obj)
     SBCKPT(obj)->options = g_new0(SbckptProperties, 1);
     SBCKPT(obj)->options->memory = MEMORY_BYTES_DEFAULT;
     SBCKPT(obj)->options->vmgenid = true;
+    SBCKPT(obj)->options->media_max = UINT64_MAX;
+    SBCKPT(obj)->options->events = true;
 }
 
 static void producer_finalize(Object *obj)

@@ -12,7 +12,6 @@
 #include "qemu/timer.h"
 #include "qemu/yank.h"
 #include "qobject/json-writer.h"
-#include "sbckpt/block/driver.h"
 #include "sbckpt/capture/pause.h"
 #include "sbckpt/capture/producer.h"
 #include "sbckpt/hooks.h"
@@ -111,6 +110,8 @@ static bool producer_make(Outgoing *outgoing, SbckptMigrationArgs *args,
         .key_secret = g_strdup(args->key_secret),
         .series = g_strdup(args->name),
         .append = !g_strcmp0(args->name, migrated_series),
+        .media_max = UINT64_MAX,
+        .events = true,
     };
     outgoing->producer = sbqemu_producer_new(outgoing->options, errp);
     return outgoing->producer;
@@ -186,9 +187,4 @@ void sbqemu_start_outgoing(SbckptMigrationArgs *args, Error **errp)
     s->setup_time = qemu_clock_get_ms(QEMU_CLOCK_REALTIME) - s->start_time;
     migrate_set_state(&s->state, MIGRATION_STATUS_SETUP,
                       MIGRATION_STATUS_ACTIVE);
-}
-
-bool sbqemu_allows_migration(Error **errp)
-{
-    return sbqemu_allows("migrate", errp) && sbqemu_views_can_migrate(errp);
 }

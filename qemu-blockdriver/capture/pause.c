@@ -12,6 +12,7 @@
 #include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "sbckpt/block/drives.h"
+#include "sbckpt/block/watched.h"
 #include "sbckpt/capture/pause.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/guest-clocks.h"
@@ -35,12 +36,20 @@
 #define FORCE_AFTER_NS (100 * SCALE_MS)
 #define FORCE_GRACE_NS (20 * SCALE_MS)
 
+/*
+ * A drive of another driver may always take longer than that to finish what is
+ * queued.  It gets this share of the time for which the pause has been put off.
+ */
+#define SLOW_DRIVE_SHARE 8
+#define SLOW_DRIVE_GRACE_NS (1000 * SCALE_MS)
+
 static struct {
     RunState before;
     int64_t began_ns;
     int64_t deferred_ns;    /* since when; 0 if it is not */
     int64_t force_ns;       /* when next to force it */
     bool is_lock_only;      /* only the replay mutex stops the guest */
+    bool is_quiet;          /* it sends no events */
     bool is_held;           /* left stopped, and not yet released */
     bool never_resumes;     /* a guest that is held is not let go again */
     bool is_releasing;      /* the devices are being told that it is over */
@@ -91,7 +100,7 @@ static bool vcpus_halt(int64_t deadline_ns)
 
 static bool store_is_awaited(void)
 {
-    return sbqemu_drives_are_waiting() ||
+    return sbqemu_drives_are_waiting() || sbqemu_watches_have_requests() ||
            sbckpt_pager_is_waiting(sbqemu_ram_pager_peek());
 }
 
@@ -169,14 +178,21 @@ static bool guest_quiesce(RunState halted, int64_t deadline_ns)
     return true;
 }
 
+static void event_send(void (*send)(void))
+{
+    if (!state.is_quiet) {
+        send();
+    }
+}
+
 static bool guest_stop(RunState halted, int64_t deadline_ns)
 {
-    qapi_event_send_stop();
+    event_send(qapi_event_send_stop);
     if (guest_quiesce(halted, deadline_ns)) {
         return true;
     }
     guest_resume(false);
-    qapi_event_send_resume();
+    event_send(qapi_event_send_resume);
     return false;
 }
 
@@ -193,13 +209,21 @@ static bool should_force(int64_t now_ns)
     return true;
 }
 
-bool sbqemu_pause_begin(bool may_stay)
+static int64_t forced_grace_ns(int64_t now_ns)
+{
+    int64_t share_ns = (now_ns - state.deferred_ns) / SLOW_DRIVE_SHARE;
+
+    return sbqemu_watches_have_requests() ?
+           MIN(FORCE_GRACE_NS + share_ns, SLOW_DRIVE_GRACE_NS) : FORCE_GRACE_NS;
+}
+
+bool sbqemu_pause_begin(bool may_stay, bool is_quiet)
 {
     RunState before = runstate_get();
     bool is_live = runstate_is_live(before);
     int64_t now_ns = get_clock();
     bool is_forced = should_force(now_ns) && is_live;
-    int64_t grace_ns = is_forced ? FORCE_GRACE_NS : GRACE_NS;
+    int64_t grace_ns = is_forced ? forced_grace_ns(now_ns) : GRACE_NS;
 
     if ((store_is_awaited() && !is_forced) || state_change_is_pending() ||
         (!is_live && !sbqemu_record_settle(now_ns + grace_ns))) {
@@ -208,6 +232,7 @@ bool sbqemu_pause_begin(bool may_stay)
 
     state.before = before;
     state.began_ns = now_ns;
+    state.is_quiet = is_quiet && !may_stay;
     state.is_lock_only = replay_mode == REPLAY_MODE_RECORD && !may_stay;
     if (is_live &&
         !guest_stop(may_stay ? RUN_STATE_FINISH_MIGRATE : RUN_STATE_SAVE_VM,
@@ -237,7 +262,7 @@ uint64_t sbqemu_pause_end(bool stay_stopped)
     }
     pause_ns = get_clock() - state.began_ns;
     if (releases) {
-        qapi_event_send_resume();
+        event_send(qapi_event_send_resume);
     }
     return pause_ns;
 }

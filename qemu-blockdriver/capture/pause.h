@@ -10,9 +10,10 @@
 /*
  * Returns false, with the guest as it was, if now is not the moment.  Otherwise
  * nothing writes to RAM or disks, and no request is in flight.  @may_stay says
- * that the guest may be left stopped.
+ * that the guest may be left stopped.  Otherwise a pause that @is_quiet sends
+ * no events.
  */
-bool sbqemu_pause_begin(bool may_stay);
+bool sbqemu_pause_begin(bool may_stay, bool is_quiet);
 
 /* Returns for how many nanoseconds the guest stood still. */
 uint64_t sbqemu_pause_end(bool stay_stopped);

@@ -12,14 +12,17 @@
 #include "qemu/error-report.h"
 #include "qemu/timer.h"
 #include "sbckpt/block/drives.h"
+#include "sbckpt/block/watched.h"
 #include "sbckpt/capture/exit.h"
 #include "sbckpt/capture/first-checkpoint.h"
 #include "sbckpt/capture/group-start.h"
+#include "sbckpt/capture/migration.h"
 #include "sbckpt/capture/producer.h"
 #include "sbckpt/capture/rewind.h"
 #include "sbckpt/capture/unsaved.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/dirty-log.h"
+#include "sbckpt/machine/external.h"
 #include "sbckpt/machine/generation.h"
 #include "sbckpt/machine/machine.h"
 #include "sbckpt/machine/media.h"
@@ -33,12 +36,18 @@
 /* For what is left to do at exit, which is to give up leases. */
 #define EXIT_TIMEOUT_NS (2 * NANOSECONDS_PER_SECOND)
 
+/* A migration's source keeps the series until its checkpoints are stable. */
+#define HANDOVER_RETRY_MS 250
+#define HANDOVER_TIMEOUT_MS (300 * 1000)
+
 static SbckptProducer *current;
 
 SbckptProducer *sbqemu_producer_current(void)
 {
     return current;
 }
+
+static void guest_left(void *unused);
 
 /* The main thread must not see the handle until it is at work. */
 typedef struct OpenArgs {
@@ -60,7 +69,8 @@ static int handle_open(void *opaque, sbckpt_error *error)
                     .memory_bytes = given->memory,
                     .codec = given->codec == SBCKPT_CODEC_NAME_ZSTD ?
                              SBCKPT_CODEC_ZSTD : SBCKPT_CODEC_LZ4,
-                    .append = given->append || sbqemu_member_is(given->series),
+                    .append = given->append || producer->has_handed_over ||
+                              sbqemu_member_is(given->series),
                     .keep_last = given->keep_last,
                     .keep_within_ns = sbqemu_duration_ns(given->keep_within));
     Error *err = NULL;
@@ -100,6 +110,8 @@ static int producer_open(SbckptProducer *producer, sbckpt_error *error)
                                   error) < 0) {
         return error->code;
     }
+    sbqemu_migrations_follow(guest_left);
+    sbqemu_externals_set_media_max(producer->options->media_max);
     sbqemu_media_read_ahead();
 
     /* Neither files nor a dead writer's lease may hold up a running guest. */
@@ -132,7 +144,9 @@ bool sbqemu_producer_save(const sbckpt_save_options *options, Error **errp)
         error_setg(errp, "there is no producer; add one with -object or "
                    "object-add: sbckpt,id=ID,series=NAME");
     } else if (!current->handle) {
-        error_setg(errp, "the producer is still waiting for the guest");
+        error_setg(errp, sbqemu_guest_has_left() ?
+                   "the guest has migrated away" :
+                   "the producer is still waiting for the guest");
     } else if (sbckpt_producer_save(current->handle, options, &error) < 0) {
         sbqemu_error_give(&error, errp);
     } else {
@@ -155,11 +169,24 @@ static void machine_done(Notifier *notifier, void *data)
 
 static void start_after_migration(void *opaque)
 {
+    int64_t now_ms = qemu_clock_get_ms(QEMU_CLOCK_REALTIME);
     sbckpt_error error;
 
-    if (current && sbqemu_producer_start(current, &error) < 0) {
+    if (!current || sbqemu_exit_has_begun() ||
+        sbqemu_outgoing_check(&error) < 0 ||
+        sbqemu_producer_start(current, &error) == 0) {
+        return;
+    }
+    if (error.code == -EBUSY && now_ms < current->start_deadline_ms) {
+        timer_mod(current->start_timer, now_ms + HANDOVER_RETRY_MS);
+    } else {
         error_report("sbckpt: no checkpoints will be taken: %s", error.message);
     }
+}
+
+static void start_again(void *opaque)
+{
+    sbqemu_main_post(start_after_migration, NULL);
 }
 
 /* A guest that came by an ordinary migration is worth more than its series. */
@@ -170,7 +197,9 @@ static void run_state_changed(void *opaque, bool running, RunState state)
 
     producer->guest_has_run |= running;
     if (running && !producer->store) {
-        sbqemu_main_post(start_after_migration, NULL);
+        producer->start_deadline_ms = qemu_clock_get_ms(QEMU_CLOCK_REALTIME) +
+                                      HANDOVER_TIMEOUT_MS;
+        start_again(NULL);
     } else if (is_first && producer->handle) {
         sbqemu_first_checkpoint_take(producer->handle);
     }
@@ -229,6 +258,8 @@ SbckptProducer *sbqemu_producer_new(SbckptProperties *options, Error **errp)
 
     current = producer = g_new0(SbckptProducer, 1);
     producer->options = options;
+    producer->start_timer = timer_new_ms(QEMU_CLOCK_REALTIME, start_again,
+                                         NULL);
     producer->on_shutdown.notify = machine_shuts_down;
     qemu_register_shutdown_notifier(&producer->on_shutdown);
     qemu_register_reset(machine_reset, producer);
@@ -287,8 +318,19 @@ static int producer_close(SbckptProducer *producer, bool saves)
     }
     sbqemu_record_end();
     sbqemu_log_stop();
+    sbqemu_watches_end();
     sbqemu_uses_stop();
     return ret;
+}
+
+/* It starts again if the guest runs here after all. */
+static void guest_left(void *unused)
+{
+    if (current && current->handle && sbqemu_guest_has_left()) {
+        current->has_handed_over = true;
+        producer_close(current, false);
+        sbqemu_store_put(g_steal_pointer(&current->store));
+    }
 }
 
 void sbqemu_producer_free(SbckptProducer *producer)
@@ -303,6 +345,7 @@ void sbqemu_producer_free(SbckptProducer *producer)
     notifier_remove(&producer->on_shutdown);
     qemu_unregister_reset(machine_reset, producer);
     qemu_del_vm_change_state_handler(producer->on_run);
+    timer_free(producer->start_timer);
     sbqemu_store_put(producer->store);
     g_bytes_unref(producer->description);
     g_free(producer);
@@ -337,9 +380,11 @@ bool sbqemu_allows(const char *command, Error **errp)
 static int producer_finish(SbckptProducer *producer)
 {
     bool saves = producer->options->on_exit == SBCKPT_ON_EXIT_SAVE &&
-                 !runstate_check(RUN_STATE_INMIGRATE);
+                 !runstate_check(RUN_STATE_INMIGRATE) &&
+                 !sbqemu_guest_has_left();
     sbckpt_error error;
 
+    sbqemu_migration_give_up();
     /* A guest that came by an ordinary migration may have run without it. */
     if (saves && sbqemu_machine_is_unsaved() &&
         sbqemu_producer_start(producer, &error) < 0) {

@@ -22,6 +22,9 @@ typedef struct SbckptProducer {
     bool guest_has_run;
     bool is_powered_off;
     bool final_is_void;     /* it has been rewound since it last was */
+    bool has_handed_over;   /* it has left its series to a migration's end */
+    QEMUTimer *start_timer;
+    int64_t start_deadline_ms;
     Notifier on_machine_done;
     Notifier on_shutdown;
     VMChangeStateEntry *on_run;
@@ -63,6 +66,9 @@ bool sbqemu_capture_check(sbckpt_store *store, Error **errp);
 
 /* 0 if so.  -EAGAIN if the rest is on its way, and -ENOEXEC otherwise. */
 int sbqemu_whole_check(sbckpt_error *error);
+
+/* The same for a migration from here, but -ECANCELED once it is complete. */
+int sbqemu_outgoing_check(sbckpt_error *error);
 
 /* Whether a producer that has not seen the guest's past may join it now. */
 bool sbqemu_whole_admits_producer(Error **errp);

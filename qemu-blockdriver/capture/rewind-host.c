@@ -20,6 +20,7 @@
 #include "sbckpt/capture/unsaved.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/dirty-log.h"
+#include "sbckpt/machine/external.h"
 #include "sbckpt/machine/generation.h"
 #include "sbckpt/machine/machine.h"
 #include "sbckpt/machine/net-hold.h"
@@ -167,6 +168,8 @@ static void begin_in_main(void *opaque)
 
     if (rewind_is_possible(args->setting, &args->err) &&
         machine_check(&args->err) &&
+        (args->setting->files_are_loaded ||
+         sbqemu_externals_allow_rewind(job.target, &args->err)) &&
         (job.place || sbqemu_log_start(&args->err))) {
         job.description = sbqemu_machine_describe();
         blocks_list(args->parts);
@@ -276,7 +279,7 @@ static int host_pause(void *opaque, sbckpt_error *error)
     if (job.place) {
         sbqemu_replay_leave();
     }
-    return sbqemu_pause_begin(false) ? 0 :
+    return sbqemu_pause_begin(false, false) ? 0 :
            sbqemu_error_setf(error, -EAGAIN, "the guest cannot pause now");
 }
 
@@ -345,7 +348,9 @@ static void host_resume(void *opaque, sbckpt_rewound outcome)
         return;
     }
     if (outcome != SBCKPT_REWOUND_UNDONE) {
-        sbqemu_user_files_detach_flash();
+        if (!setting->files_are_loaded) {
+            sbqemu_user_files_detach_flash();
+        }
         sbqemu_note_load(outcome == SBCKPT_REWOUND_WHOLE);
     }
     if (outcome == SBCKPT_REWOUND_WHOLE) {

@@ -97,6 +97,7 @@ void sbqemu_rewind_start(const SbckptRewind *request, SbckptProducer *producer)
                             sbqemu_generation_was_kept() :
                             request->keep_vmgenid == ON_OFF_AUTO_ON;
     setting.kernel_uses_ram = sbqemu_ram_is_used_by_kernel();
+    setting.files_are_loaded = request->files_are_loaded;
     setting.dump_dir = request->dump_dir;
     setting.bookmark = request->bookmark;
     current.request = *request;

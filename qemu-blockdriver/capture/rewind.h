@@ -18,6 +18,7 @@ typedef struct SbckptRewind {
     sbckpt_saved_fn *done;          /* called once, in the main thread */
     void *opaque;
     bool saves_first;               /* @done then gets that checkpoint's id */
+    bool files_are_loaded;          /* external drives are at @id already */
     const char *dump_dir;           /* or NULL; lent until @done */
     const SbckptBookmark *bookmark; /* the same; to lay on top of @id */
 } SbckptRewind;
@@ -40,6 +41,7 @@ typedef struct SbckptRewindSetting {
     sbckpt_store *store;
     bool keeps_vmgenid;
     bool kernel_uses_ram;
+    bool files_are_loaded;
     const char *dump_dir;
     const SbckptBookmark *bookmark;
     bool is_cancelled;

@@ -9,6 +9,7 @@
 #include "chardev/char.h"
 #include "qemu/timer.h"
 #include "sbckpt/block/driver.h"
+#include "sbckpt/block/watched.h"
 #include "sbckpt/capture/unsaved.h"
 #include "sbckpt/machine/machine.h"
 #include "system/runstate.h"
@@ -27,7 +28,7 @@ static bool has_failed;
 
 static uint64_t writes_count(void)
 {
-    uint64_t writes = rewinds;
+    uint64_t writes = rewinds + sbqemu_watches_count_changes();
 
     SBCKPT_FOR_EACH_NODE(bs) {
         if (sbqemu_node_state(bs)) {

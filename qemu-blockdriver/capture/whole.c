@@ -11,8 +11,11 @@
 #include "migration/options.h"
 #include "qapi/error.h"
 #include "sbckpt/block/drives.h"
+#include "sbckpt/capture/migration.h"
 #include "sbckpt/capture/producer.h"
 #include "sbckpt/hooks.h"
+#include "sbckpt/machine/dirty-log.h"
+#include "sbckpt/machine/external.h"
 #include "sbckpt/machine/machine.h"
 #include "system/kvm.h"
 #include "system/reset.h"
@@ -27,7 +30,7 @@ bool sbqemu_capture_check(sbckpt_store *store, Error **errp)
         return false;
     }
     return sbqemu_machine_accept(errp) && sbqemu_drives_check(store, errp) &&
-           !migration_is_blocked(errp);
+           sbqemu_externals_check(errp) && !migration_is_blocked(errp);
 }
 
 static void machine_reset(void *opaque)
@@ -84,13 +87,25 @@ static int run_state_check(sbckpt_error *error)
     case RUN_STATE_IO_ERROR:
     case RUN_STATE_WATCHDOG:
     case RUN_STATE_GUEST_PANICKED:
-    /* Under a producer, a guest can have migrated only to the store. */
+    /* It has not left, so it has migrated only to the store. */
     case RUN_STATE_POSTMIGRATE:
         return 0;
     default:
         return sbqemu_error_setf(error, -ENOEXEC, "the guest is not whole in "
                                  "state '%s'", RunState_str(runstate_get()));
     }
+}
+
+int sbqemu_outgoing_check(sbckpt_error *error)
+{
+    if (sbqemu_guest_has_left()) {
+        return sbqemu_error_setf(error, -ECANCELED,
+                                 "the guest has migrated away");
+    }
+    if (sbqemu_log_is_lent()) {
+        return sbqemu_error_setf(error, -EAGAIN, "a migration is in progress");
+    }
+    return 0;
 }
 
 int sbqemu_whole_check(sbckpt_error *error)

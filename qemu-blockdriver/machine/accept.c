@@ -148,17 +148,33 @@ static int refuse_object(Object *obj, void *errp)
                         object_get_typename(obj), errp);
 }
 
+static int refuse_redirection(Object *obj, void *errp)
+{
+    if (!object_dynamic_cast(obj, "usb-redir") ||
+        !object_property_get_bool(obj, "attached", NULL)) {
+        return 0;
+    }
+    error_setg(errp, "a USB device that is redirected from a client cannot be "
+               "checkpointed; unplug it");
+    return 1;
+}
+
 bool sbqemu_machine_accept(Error **errp)
 {
     static unsigned accepted_changes;
     unsigned changes = sbqemu_machine_count_device_changes();
 
     if (changes != accepted_changes &&
-        !(accept_board(current_machine, errp) && accept_devices(errp))) {
+        !(accept_board(current_machine, errp) && accept_devices(errp) &&
+          sbqemu_tpm_accept(errp))) {
         return false;
     }
     accepted_changes = changes;
     return accept_netdevs(errp) &&
+           !object_child_foreach(machine_get_container("peripheral"),
+                                 refuse_redirection, errp) &&
+           !object_child_foreach(machine_get_container("peripheral-anon"),
+                                 refuse_redirection, errp) &&
            !object_child_foreach(object_get_container("chardevs"),
                                  refuse_chardev, errp) &&
            !object_child_foreach(object_get_objects_root(), refuse_object,

@@ -13,8 +13,6 @@
 #include "sbckpt/machine/media.h"
 #include "sbckpt/machine/tables.h"
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(sbckpt_machine, sbckpt_machine_free)
-
 static char *property_default(const char *driver, const char *name)
 {
     ObjectClass *class = object_class_by_name(driver);

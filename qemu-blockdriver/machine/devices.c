@@ -244,6 +244,7 @@ static QDict *describe_backends(DeviceWalk *walk, DeviceState *dev)
 {
     static const char *const named[] = {
         "audiodev", "chardev", "chardev1", "chardev2", "chardev3", "chardev4",
+        "fsdev", "tpmdev",
     };
     static const char *const linked[] = { "iothread", "memdev", "rng" };
     QDict *backends = qdict_new();

@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * Reads QEMU's log of dirty pages in the place of migration, which cannot run
- * meanwhile.  The state below is under the BQL.
+ * Reads QEMU's log of dirty pages in the place of migration.  While a migration
+ * runs the log is lent to it, and reads as empty; afterwards every page counts
+ * as dirty.  The state below is under the BQL.
  */
 #include "qemu/osdep.h"
 #include "exec/memory.h"
 #include "exec/ram_addr.h"
 #include "hw/core/cpu.h"
+#include "migration/migration.h"
 #include "qapi/error.h"
 #include "qemu/cutils.h"
 #include "qemu/main-loop.h"
+#include "sbckpt/hooks.h"
 #include "sbckpt/machine/dirty-log.h"
 #include "sbckpt/machine/ram.h"
 #include "system/hostmem.h"
@@ -21,7 +24,7 @@
 /* So many words at once are tested for zero with vector instructions. */
 #define STRIDE_WORDS 128
 
-static bool is_started, is_borrowed;
+static bool is_started, is_borrowed, was_lent;
 static bool tlbs_are_stale;
 
 /*
@@ -46,6 +49,33 @@ static void machine_reset(void *opaque)
     }
 }
 
+void sbqemu_log_lend(void)
+{
+    was_lent = is_started;
+}
+
+/* A migration stops the log in its last step, as it joins its thread. */
+bool sbqemu_log_is_lent(void)
+{
+    return migrate_get_current()->migration_thread_running;
+}
+
+static bool log_reclaim(Error **errp)
+{
+    g_autoptr(GPtrArray) blocks = sbqemu_ram_blocks();
+
+    if (!memory_global_dirty_log_start(GLOBAL_DIRTY_MIGRATION, errp)) {
+        return false;
+    }
+    for (unsigned i = 0; i < blocks->len; i++) {
+        RAMBlock *block = blocks->pdata[i];
+
+        sbqemu_log_mark(block, 0, block->used_length);
+    }
+    was_lent = false;
+    return true;
+}
+
 bool sbqemu_log_start(Error **errp)
 {
     if (is_borrowed) {
@@ -53,8 +83,12 @@ bool sbqemu_log_start(Error **errp)
                    "and loads none");
         return false;
     }
+    if (sbqemu_log_is_lent()) {
+        error_setg(errp, "a migration is in progress");
+        return false;
+    }
     if (is_started) {
-        return true;
+        return !was_lent || log_reclaim(errp);
     }
     if (TARGET_PAGE_SIZE != SBCKPT_PAGE_BYTES || BITS_PER_LONG != WORD_PAGES) {
         error_setg(errp, "sbckpt needs 4 KiB guest pages and a 64-bit host");
@@ -85,9 +119,12 @@ void sbqemu_log_stop(void)
 {
     if (is_started && !is_borrowed) {
         qemu_unregister_reset(machine_reset, NULL);
-        memory_global_dirty_log_stop(GLOBAL_DIRTY_MIGRATION);
+        if (!sbqemu_log_is_lent() &&
+            (global_dirty_tracking & GLOBAL_DIRTY_MIGRATION)) {
+            memory_global_dirty_log_stop(GLOBAL_DIRTY_MIGRATION);
+        }
         sbckpt_pager_forget_writes(sbqemu_ram_pager_peek());
-        is_started = false;
+        is_started = was_lent = false;
     }
 }
 
@@ -114,7 +151,9 @@ static void log_unlock(bool paused)
 void sbqemu_log_sync(bool paused)
 {
     log_lock(paused);
-    memory_global_dirty_log_sync(paused);
+    if (!was_lent) {
+        memory_global_dirty_log_sync(paused);
+    }
     log_unlock(paused);
 }
 
@@ -160,7 +199,7 @@ static void block_read(RAMBlock *block, uint64_t first_page, uint64_t count,
     uint64_t log_page = block->offset / SBCKPT_PAGE_BYTES + first_page;
 
     assert(log_page % WORD_PAGES == 0);
-    if (count && range_take(log_page / WORD_PAGES, count, bits)) {
+    if (count && !was_lent && range_take(log_page / WORD_PAGES, count, bits)) {
         /*
          * KVM reports a page as dirty until it is told of the reading, and then
          * protects it.  That takes a call for each GiB, so a pause leaves its
@@ -254,6 +293,16 @@ void sbqemu_log_done(bool paused)
         }
     }
     log_unlock(paused);
+}
+
+/* The caller holds locks, so this cannot wait for the vCPUs' own threads. */
+void sbqemu_log_rearm(void)
+{
+    CPUState *cpu;
+
+    CPU_FOREACH(cpu) {
+        tlb_rearm(cpu, RUN_ON_CPU_NULL);
+    }
 }
 
 uint64_t *sbqemu_log_take(RAMBlock *block)

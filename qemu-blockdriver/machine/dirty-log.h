@@ -12,6 +12,13 @@
 bool sbqemu_log_start(Error **errp);
 void sbqemu_log_stop(void);
 
+/*
+ * A migration is about to take the log.  Once it is no longer lent, it has to
+ * be started again.
+ */
+void sbqemu_log_lend(void);
+bool sbqemu_log_is_lent(void);
+
 void sbqemu_log_sync(bool paused);
 void sbqemu_log_read(RAMBlock *block, uint64_t first_page, uint64_t count,
                      uint64_t *bits, bool paused);

@@ -3,31 +3,17 @@
 #include "qemu/osdep.h"
 #include "block/block_int.h"
 #include "hw/boards.h"
-#include "qemu/id.h"
 #include "system/block-backend.h"
 #include "sbckpt/block/drives.h"
+#include "sbckpt/machine/external.h"
 #include "sbckpt/machine/internal.h"
 #include "sbckpt/machine/media.h"
 
 char *sbqemu_machine_drive_id(BlockBackend *blk)
 {
     g_autofree char *volume = sbqemu_drive_volume_name(blk);
-    BlockDriverState *bs = blk_bs(blk);
 
-    if (volume) {
-        return g_strdup(volume + strlen(SBCKPT_DISK_PREFIX));
-    }
-    if (*blk_name(blk)) {
-        return g_strdup(blk_name(blk));
-    }
-    if (!bs) {
-        return NULL;    /* an empty tray, which the device makes by itself */
-    }
-    if (id_wellformed(bdrv_get_node_name(bs))) {
-        return g_strdup(bdrv_get_node_name(bs));
-    }
-    /* QEMU made the name up, as "#block123". */
-    return g_strconcat("drive-", bdrv_get_node_name(bs) + 1, NULL);
+    return volume ? g_strdup(strchr(volume, '/') + 1) : sbqemu_external_id(blk);
 }
 
 /* As last seen: asking the driver could wait for its storage. */
@@ -81,6 +67,13 @@ static QDict *describe_drive(BlockBackend *blk, const char *id)
             qdict_put_bool(drive, "skip-free", true);
         }
     } else if (blk_bs(blk)) {
+        volume = sbqemu_external_volume_name(blk);
+        sbqemu_put_text(drive, "volume", volume);
+        if (volume) {
+            qdict_put(drive, "window", qdict_new());
+            qdict_put_bool(drive, "discard",
+                           blk_bs(blk)->open_flags & BDRV_O_UNMAP);
+        }
         qdict_put_int(drive, "size", drive_size(blk));
         sbqemu_put_text(drive, "digest", sbqemu_medium_digest(blk));
         sbqemu_put_text(drive, "stamp", sbqemu_medium_stamp(blk));
@@ -110,8 +103,10 @@ void sbqemu_machine_fingerprint_drives(GString *print)
     SBCKPT_FOR_EACH_BACKEND(blk) {
         BlockDriverState *bs = blk_bs(blk);
         SbckptWindow window = sbqemu_drive_window(blk);
+        g_autofree char *external = sbqemu_external_volume_name(blk);
 
-        g_string_append_printf(print, "%s %s %" PRId64 " %d ", blk_name(blk),
+        g_string_append(print, external ?: "");
+        g_string_append_printf(print, " %s %s %" PRId64 " %d ", blk_name(blk),
                                bs ? bdrv_get_node_name(bs) : "",
                                drive_size(blk), blk_supports_write_perm(blk));
         g_string_append_printf(print, "%" PRIu64 " %d %s %s\n", window.offset,

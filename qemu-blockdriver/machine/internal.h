@@ -56,4 +56,11 @@ static inline void sbqemu_put_text(QDict *dict, const char *key,
     }
 }
 
+/* tpm.c */
+
+/* "1.2" or "2.0"; NULL if the machine has none. */
+const char *sbqemu_tpm_version(void);
+bool sbqemu_tpm_accept(Error **errp);
+bool sbqemu_tpm_is_busy(void);
+
 #endif

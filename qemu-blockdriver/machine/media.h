@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * Media: the read-only drives of other drivers, such as an ISO.  A checkpoint
- * does not hold one, but knows it by its digest.  Main thread only.
+ * knows each by its digest, whether or not it holds it.  Main thread only.
  */
 #ifndef SBCKPT_MACHINE_MEDIA_H
 #define SBCKPT_MACHINE_MEDIA_H

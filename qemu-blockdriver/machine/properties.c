@@ -15,8 +15,8 @@
 #include "sbckpt/machine/internal.h"
 
 static const char *const text_properties[] = {
-    "device_id", "duplex", "hba_serial", "mac", "model", "name", "product",
-    "serial", "vendor", "ver", NULL,
+    "device_id", "duplex", "hba_serial", "mac", "model", "mount_tag", "name",
+    "product", "serial", "vendor", "ver", NULL,
 };
 
 /* Those of virtio-mem and nvdimm, which declare no default. */

@@ -14,6 +14,7 @@
 #include "qemu/timer.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/ram.h"
+#include "sbckpt/machine/user-files.h"
 #include "system/hostmem.h"
 #include "system/system.h"
 #include "system/tcg.h"
@@ -23,6 +24,7 @@
 static void *pager;     /* an sbckpt_pager; QEMU's atomics need a whole type */
 static sbckpt_store *origin_store;
 static bool kernel_uses_ram;
+static bool is_exposed; /* another process may have the shared blocks */
 
 /* Whoever needs the page may hold any lock, even stdio's. */
 static void page_lost(void *opaque, const sbckpt_error *cause)
@@ -143,16 +145,37 @@ GPtrArray *sbqemu_ram_blocks_hold(void)
 /* Flash is left out because its device hands it to system calls, unmapped. */
 static bool block_is_pageable(RAMBlock *block)
 {
-    return block->fd < 0 && block->guest_memfd < 0 &&
-           !(block->flags & (RAM_SHARED | RAM_PREALLOC)) &&
+    return block->guest_memfd < 0 && !(block->flags & RAM_PREALLOC) &&
            !block->mr->rom_device && !should_mlock(mlock_state) &&
            !ram_block_discard_is_disabled();
+}
+
+static bool block_is_anonymous(RAMBlock *block)
+{
+    return block->fd < 0 && !qemu_ram_is_shared(block) &&
+           block_is_pageable(block);
 }
 
 static HostMemoryBackend *block_backend(RAMBlock *block)
 {
     return (HostMemoryBackend *)object_dynamic_cast(block->mr->owner,
                                                     TYPE_MEMORY_BACKEND);
+}
+
+/* Huge pages that were preallocated might not be had again once given back. */
+static sbckpt_file_use block_file_use(RAMBlock *block)
+{
+    HostMemoryBackend *backend = block_backend(block);
+
+    if (block->fd < 0 || !backend || !block_is_pageable(block) ||
+        (is_exposed && qemu_ram_is_shared(block))) {
+        return SBCKPT_FILE_WRITTEN_BY_OTHERS;
+    }
+    if (!sbqemu_ram_file_is_hidden(block) ||
+        (backend->prealloc && block->page_size > SBCKPT_PAGE_BYTES)) {
+        return SBCKPT_FILE_READ_BY_OTHERS;
+    }
+    return SBCKPT_FILE_OWN;
 }
 
 /* Whoever forbids merging wants pages that no other guest has. */
@@ -194,11 +217,12 @@ sbckpt_ram_block sbqemu_ram_describe(RAMBlock *block)
                        .name = block->idstr,
                        .address = block->host,
                        .size_bytes = block->used_length,
-                       .anonymous = block_is_pageable(block),
+                       .anonymous = block_is_anonymous(block),
                        .has_file = block->fd >= 0,
                        .fd = block->fd,
                        .file_offset_bytes = block->fd_offset,
-                       .shareable = block_is_shareable(block));
+                       .shareable = block_is_shareable(block),
+                       .file_use = block_file_use(block));
 }
 
 /* Any other difference is for the pager to name. */
@@ -306,5 +330,19 @@ void sbqemu_ram_map_all(void)
 
         sbckpt_pager_prefetch(pager, block->host, block->used_length);
         sbckpt_pager_touch(pager, block->host, block->used_length);
+    }
+}
+
+void sbqemu_ram_expose(void)
+{
+    g_autoptr(GPtrArray) blocks = sbqemu_ram_blocks();
+
+    is_exposed = true;
+    for (unsigned i = 0; i < blocks->len; i++) {
+        RAMBlock *block = blocks->pdata[i];
+
+        if (qemu_ram_is_shared(block)) {
+            sbckpt_pager_expose(pager, block->host);
+        }
     }
 }

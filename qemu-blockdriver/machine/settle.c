@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * Finds SCSI commands that a pause has caught half done.  No checkpoint is
- * taken at such an instant.
+ * Finds SCSI and TPM commands that a pause has caught half done.  No checkpoint
+ * is taken at such an instant.
  *
  * Draining finishes the I/O that is under way, but a command may have more to
  * do, as a large UNMAP has.  And only virtio-scsi has then told the guest.
@@ -13,7 +13,7 @@
 #include "qapi/error.h"
 #include "qemu/main-loop.h"
 #include "system/block-backend.h"
-#include "sbckpt/machine/machine.h"
+#include "sbckpt/machine/internal.h"
 
 static SCSIDevice *scsi_device_of(BlockBackend *blk)
 {
@@ -55,6 +55,11 @@ int sbqemu_machine_settle(Error **errp)
     BlockBackend *blk;
     int ret = 0;
 
+    /* Saving would wait for it, and its interrupt might then be too late. */
+    if (sbqemu_tpm_is_busy()) {
+        error_setg(errp, "the TPM is in the middle of a command");
+        return -EAGAIN;
+    }
     for (blk = blk_all_next(NULL); blk; blk = blk_all_next(blk)) {
         SCSIDevice *device = scsi_device_of(blk);
 

@@ -165,7 +165,8 @@ static int ram_compare(RAMBlock *block, Interval *interval)
 
 static int disk_compare(SbckptDrive *drive, Interval *interval)
 {
-    g_autoptr(Comparison) c = comparison_new(SBCKPT_DISK_PREFIX, drive->name,
+    g_autofree char *volume = sbqemu_volume_name_of(drive->name);
+    g_autoptr(Comparison) c = comparison_new("", volume,
                                              sbckpt_disk_size(drive->disk));
     BdrvDirtyBitmap *written = g_hash_table_lookup(disk_writes, drive->bs);
     int64_t offset = 0, length;

@@ -24,6 +24,7 @@
 #include "sbckpt/capture/state.h"
 #include "sbckpt/capture/unsaved.h"
 #include "sbckpt/hooks.h"
+#include "sbckpt/machine/external.h"
 #include "sbckpt/machine/generation.h"
 #include "sbckpt/machine/guest-clocks.h"
 #include "sbckpt/machine/machine.h"
@@ -242,7 +243,8 @@ static int restore_load(sbckpt_snapshot *checkpoint, SbckptMigrationArgs *args,
     Error *err = NULL;
 
     is_restored = true;
-    if (sbqemu_drives_move(checkpoint, error) ||
+    if (sbqemu_externals_replace(checkpoint, error) ||
+        sbqemu_drives_move(checkpoint, error) ||
         sbqemu_user_files_detach(error) ||
         ram_load(checkpoint, args, error) ||
         devices_restore(checkpoint, error) ||

@@ -47,11 +47,12 @@ static int capture_instant(attempt *self)
                        &self->saved));
     self->inventory_changed =
         !sb_inventory_agree(&self->listed, &self->saved, SB_INVENTORY_DISK) ||
+        !sb_inventory_agree(&self->listed, &self->saved, SB_INVENTORY_EXTERNAL) ||
         (self->has_ram && !sb_inventory_agree(&self->listed, &self->saved, SB_INVENTORY_RAM));
     if (self->inventory_changed)
         return sb_fail(error, -ESTALE, "the machine's RAM blocks or disks keep changing");
 
-    SB_TRY(sb_drives_cut(&self->producer->drives, &self->save->cuts, error));
+    SB_TRY(sb_drives_cut(&self->producer->drives, self->commit, &self->save->cuts, error));
     if (self->has_ram)
         SB_TRY(sb_memory_freeze(self->producer->memory, error));
     int result = sb_commit_announce(self->commit, self->id, error);
@@ -184,6 +185,8 @@ static int fill_commit(attempt *self)
     for (size_t i = 0; i < self->save->cuts.count; i++)
         SB_TRY(sb_disk_cut_save(self->save->cuts.items[i], self->commit, !self->has_ram,
                                 &self->error));
+    SB_TRY(
+        sb_drives_save_externals(&producer->drives, producer->writer, self->commit, &self->error));
     SB_TRY(sb_recording_save(&self->saved.recording, self->commit, &self->error));
     return self->has_ram ? write_inventory(self) : 0;
 }
@@ -248,6 +251,7 @@ static int commit_inventory(attempt *self)
     SB_TRY(sb_drives_update(&producer->drives, &self->listed, producer->writer, &self->error));
     SB_TRY(sbckpt_commit_begin(producer->writer, &self->commit, &self->error));
     int result = fill_commit(self);
+    sb_drives_end_externals(&producer->drives);
     sb_memory_counts counts = sb_memory_end(producer->memory);
     if (!self->save->is_captured) {
         sbckpt_commit_abort(self->commit);

@@ -33,8 +33,10 @@ static bool host_has_huge_pages(void)
 uint32_t sb_cost_guess_protect(const sb_region *region)
 {
     /* The pager installs small pages. */
-    bool is_huge =
-        !region->lazy && (uintptr_t)region->address % SB_CHUNK_BYTES == 0 && host_has_huge_pages();
+    bool is_huge = sb_backing_is_file(&region->backing)
+                       ? region->backing.is_huge
+                       : !region->lazy && (uintptr_t)region->address % SB_CHUNK_BYTES == 0 &&
+                             host_has_huge_pages();
     return is_huge ? HUGE_PROTECT_NS : SMALL_PROTECT_NS;
 }
 

@@ -4,7 +4,8 @@
  * series has. A disk never drops out of a series, where retention would free it,
  * because a machine lacks it or has had it unplugged. The series' other disks are
  * shared with the durable disks of this process, so no snapshot has a stale copy.
- * One thread at a time may use these.
+ * External drives and media are saved only while the machine has them, since the
+ * series is not their only copy. One thread at a time may use these.
  */
 #ifndef SB_CAPTURE_DRIVES_H
 #define SB_CAPTURE_DRIVES_H
@@ -34,7 +35,13 @@ int sb_drives_update(sb_drives *drives, const sbckpt_parts *inventory, sbckpt_wr
 void sb_drives_clear(sb_drives *drives);
 
 /* In the pause. The cuts must be settled even if it fails. */
-int sb_drives_cut(const sb_drives *drives, sb_cuts *cuts, sbckpt_error *error);
+int sb_drives_cut(const sb_drives *drives, const sbckpt_commit *commit, sb_cuts *cuts,
+                  sbckpt_error *error);
+
+/* The cuts of external drives are not in `cuts`. They are ended whether saved or not. */
+int sb_drives_save_externals(sb_drives *drives, sbckpt_writer *writer, sbckpt_commit *commit,
+                             sbckpt_error *error);
+void sb_drives_end_externals(const sb_drives *drives);
 
 /* Any thread. `id` is as for sb_disk_cut_settle(). */
 void sb_cuts_settle(sb_cuts *cuts, const char *id);

@@ -75,6 +75,7 @@ static bool is_cheaper_to_protect(const sb_block *block, uint64_t chunk)
 
 static int freeze_block(sb_block *block, bool may_protect, sbckpt_error *error)
 {
+    may_protect &= !block->region->is_exposed;
     block->region->copy_before_write = copy_before_write;
     block->region->copy_opaque = block;
     for (size_t i = 0, count; i < block->dirty_count; i += count) {

@@ -4,11 +4,14 @@
 
 #include <stdio.h>
 
+#include "disk/external.h"
+#include "reader/snapshot.h"
 #include "util/error.h"
 
 static void item_clear(sb_inventory_item *item)
 {
     free(item->name);
+    sb_external_unref(item->external);
     if (item->kind == SB_INVENTORY_BYTES)
         free((void *)item->data);
 }
@@ -64,7 +67,16 @@ void sbckpt_parts_add_ram(sbckpt_parts *inventory, const sbckpt_ram_block *block
 
 void sbckpt_parts_add_disk(sbckpt_parts *inventory, const char *drive, sbckpt_disk *disk)
 {
-    add(inventory, SBCKPT_DISK_PREFIX, drive, (sb_inventory_item){SB_INVENTORY_DISK, .disk = disk});
+    add(inventory, sb_drive_prefix(drive ? drive : ""), drive,
+        (sb_inventory_item){SB_INVENTORY_DISK, .disk = disk});
+}
+
+void sbckpt_parts_add_external(sbckpt_parts *inventory, const char *drive,
+                               sbckpt_external *external, uint64_t size_bytes)
+{
+    add(inventory, sb_drive_prefix(drive ? drive : ""), drive,
+        (sb_inventory_item){SB_INVENTORY_EXTERNAL, .external = sb_external_ref(external),
+                            .length = size_bytes});
 }
 
 void sbckpt_parts_add_bytes(sbckpt_parts *inventory, const char *name, const void *data,
@@ -114,8 +126,9 @@ bool sb_inventory_agree(const sbckpt_parts *a, const sbckpt_parts *b, sb_invento
         const sb_inventory_item *y = next_of_kind(b, &in_b, kind);
         if (!x || !y)
             return x == y;
-        if (strcmp(x->name, y->name) != 0 || x->disk != y->disk ||
-            x->ram.address != y->ram.address || x->ram.size_bytes != y->ram.size_bytes)
+        if (strcmp(x->name, y->name) != 0 || x->disk != y->disk || x->external != y->external ||
+            x->length != y->length || x->ram.address != y->ram.address ||
+            x->ram.size_bytes != y->ram.size_bytes)
             return false;
     }
 }

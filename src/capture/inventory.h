@@ -11,6 +11,7 @@
 typedef enum sb_inventory_kind {
     SB_INVENTORY_RAM,
     SB_INVENTORY_DISK,
+    SB_INVENTORY_EXTERNAL,
     SB_INVENTORY_BYTES,
     SB_INVENTORY_CONSTANT,
 } sb_inventory_kind;
@@ -20,8 +21,9 @@ typedef struct sb_inventory_item {
     char *name; /* of the volume */
     sbckpt_ram_block ram;
     sbckpt_disk *disk;
-    const void *data; /* owned if BYTES */
-    size_t length;
+    sbckpt_external *external; /* held */
+    const void *data;          /* owned if BYTES */
+    size_t length;             /* of the data, or of an external drive */
 } sb_inventory_item;
 
 /* All zeros is an empty inventory. */

@@ -164,7 +164,8 @@ static int begin_block(sb_block *block, uint64_t stable_serial, sbckpt_error *er
     sbckpt_volume_spec spec =
         SBCKPT_INIT(sbckpt_volume_spec, .name = region->name, .size_bytes = region->pages * SB_PAGE,
                     .start = SBCKPT_START_PREVIOUS);
-    block->can_protect = block->can_protect || prepare_protection(block->region);
+    block->can_protect =
+        !region->is_exposed && (block->can_protect || prepare_protection(block->region));
     block->is_new = block->whole_serial == 0 || block->whole_serial > base_serial;
     if (block->is_new) {
         block->whole_serial = 0;

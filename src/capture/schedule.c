@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* The producer's thread: which snapshot comes next, and when. */
 #include "capture/producer.h"
+#include "reader/snapshot.h"
 #include "util/error.h"
 
 /* Timed checkpoints wait while the store is further behind than these. */
@@ -22,7 +23,7 @@ static void learn_origin(sbckpt_producer *producer)
     const sbckpt_snapshot *origin = sb_pager_origin(producer->options.pager);
     const sbckpt_volume *volume;
     for (size_t i = 0; origin && (volume = sbckpt_snapshot_volume_at(origin, i)); i++)
-        if (!producer->stopping && !sb_has_prefix(sbckpt_volume_name(volume), SBCKPT_DISK_PREFIX))
+        if (!producer->stopping && !sb_volume_is_drive(sbckpt_volume_name(volume)))
             sb_writer_learn(producer->writer, volume, NULL);
 }
 

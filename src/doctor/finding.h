@@ -24,6 +24,9 @@ __attribute__((format(printf, 5, 6))) int sb_finding_report(const sb_doctor *doc
 int sb_finding_report_error(const sb_doctor *doctor, const char *check, int code,
                             const char *remedy, const sbckpt_error *cause);
 
+/* libvirt.c */
+int sb_doctor_check_libvirt(const sb_doctor *doctor);
+
 static inline double sb_gibibytes(uint64_t bytes)
 {
     return (double)bytes / (double)SB_GIB;

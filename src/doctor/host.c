@@ -74,5 +74,6 @@ int sbckpt_doctor_check_host(sbckpt_finding_fn *on_finding, void *opaque)
     sb_doctor doctor = {on_finding, opaque};
     SB_TRY(userfaultfd_check(&doctor));
     SB_TRY(folder_check(&doctor, "spill", "SBCKPT_SPILL"));
-    return folder_check(&doctor, "cache", "SBCKPT_CACHE");
+    SB_TRY(folder_check(&doctor, "cache", "SBCKPT_CACHE"));
+    return sb_doctor_check_libvirt(&doctor);
 }

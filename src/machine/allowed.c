@@ -42,10 +42,10 @@ static const char *const devices[] = {
     "virtio-multitouch-pci", "virtio-serial-pci*", "virtio-tablet-pci", "virtserialport",
     /* USB */
     "ich9-usb-*", "nec-usb-xhci", "pci-ohci", "piix3-usb-uhci", "piix4-usb-uhci", "qemu-xhci",
-    "usb-ehci", "usb-hub", "usb-kbd", "usb-mouse", "usb-tablet",
+    "usb-ehci", "usb-hub", "usb-kbd", "usb-mouse", "usb-redir", "usb-tablet",
     /* Display */
-    "VGA", "bochs-display", "cirrus-vga", "isa-cirrus-vga", "isa-vga", "ramfb", "secondary-vga",
-    "virtio-gpu-pci", "virtio-vga",
+    "VGA", "bochs-display", "cirrus-vga", "isa-cirrus-vga", "isa-vga", "qxl", "qxl-vga", "ramfb",
+    "secondary-vga", "virtio-gpu-pci", "virtio-vga",
     /* Sound */
     "AC97", "ES1370", "cs4231a", "gus", "hda-duplex", "hda-micro", "hda-output", "ich9-intel-hda",
     "intel-hda", "sb16",
@@ -53,7 +53,9 @@ static const char *const devices[] = {
     "nvdimm", "pc-dimm", "virtio-balloon-pci*", "virtio-mem-pci",
     /* The rest */
     "cpu", "i6300esb", "ib700", "intel-iommu", "isa-debug-exit", "pvpanic", "pvpanic-pci",
-    "virtio-iommu-pci", "virtio-rng-pci*", "vmclock", "vmcoreinfo", "vmgenid", NULL,
+    "tpm-crb", "tpm-tis", "virtio-iommu-pci", "virtio-rng-pci*", "vmclock", "vmcoreinfo", "vmgenid",
+    /* QEMU blocks migration, and so checkpoints, while the guest has it mounted. */
+    "virtio-9p-pci*", NULL,
 };
 
 /*
@@ -91,8 +93,8 @@ static const char *const text_properties[] = {
     /* Places */
     "addr", "masterbus", "port",
     /* Text for the guest */
-    "device_id", "duplex", "guid", "hba_serial", "mac", "model", "name", "product", "serial",
-    "vendor", "ver",
+    "device_id", "duplex", "guid", "hba_serial", "mac", "model", "mount_tag", "name", "product",
+    "serial", "vendor", "ver",
     /* Enumerations */
     "bios-chs-trans", "disable-legacy", "drive-type", "eim", "fallback", "fdtypeA", "fdtypeB",
     "granule", "intremap", "msi", "msix", "unplugged-inaccessible", "write-cache", "x-speed",
@@ -125,7 +127,7 @@ static const char *const netdevs[] = {
 
 static const char *const chardevs[] = {
     "file", "gdb", "hub", "memory", "mux", "null", "pipe", "pty", "ringbuf", "serial", "socket",
-    "stdio", "udp", "vc", NULL,
+    "spiceport", "spicevmc", "stdio", "udp", "vc", NULL,
 };
 
 static const char *const objects[] = {
@@ -178,7 +180,6 @@ static const struct {
     {"scsi-generic", "it passes commands to a device of the host" USE_DISK},
     {"virtio-pmem*", "its contents are a file of the host" USE_DISK},
     {"vhost-user-fs*", "its files are the host's" USE_DISK},
-    {"virtio-9p*", "its files are the host's" USE_DISK},
     {"nvme*", "it is non-migratable: QEMU saves no state of nvme" USE_DISK},
     {"usb-uas", "QEMU saves none of its state; use usb-storage"},
     {"sd*", "QEMU saves only part of an SD controller's state; use usb-storage"},

@@ -258,6 +258,8 @@ int sbckpt_machine_compare(const sbckpt_machine *there, const sbckpt_machine *he
     SB_TRY(cpu_compare(there, here, error));
     SB_TRY(icount_compare(there, here, error));
     SB_TRY(sb_devices_compare(there, here, error));
+    if (there->tpm && here->tpm)
+        SB_TRY(sb_texts_compare("the TPM's version", there->tpm, here->tpm, error));
     SB_TRY(globals_compare(there->globals, there, here, default_of, error));
     SB_TRY(globals_compare(here->globals, there, here, default_of, error));
     SB_TRY(boot_compare(there, here, error));

@@ -38,11 +38,18 @@ static const char *device_show(const sbckpt_device *device, char text[PHRASE_BYT
     return text;
 }
 
-static const char *drive_show(const sbckpt_drive *drive, char text[PHRASE_BYTES])
+/* Two media of other drivers go by their contents, even if a checkpoint holds them. */
+static bool goes_by_id(const sbckpt_drive *drive, const sbckpt_drive *other)
 {
-    if (drive->volume)
-        snprintf(text, PHRASE_BYTES, "the %ssbckpt drive %s",
-                 drive->is_read_only ? "read-only " : "", drive->id);
+    return drive->volume && !(drive->is_read_only && drive->size && other->size);
+}
+
+static const char *drive_show(const sbckpt_drive *drive, const sbckpt_drive *other,
+                              char text[PHRASE_BYTES])
+{
+    if (goes_by_id(drive, other))
+        snprintf(text, PHRASE_BYTES, "the %sdrive %s", drive->is_read_only ? "read-only " : "",
+                 drive->id);
     else if (drive->size)
         snprintf(text, PHRASE_BYTES, "a %s drive of %s bytes",
                  drive->is_read_only ? "read-only" : "writable", drive->size->text);
@@ -72,7 +79,7 @@ static int known_compare(const sbckpt_value *there, const sbckpt_value *here, co
 static int extras_compare(unit there, unit here, sbckpt_error *error)
 {
     char texts[2][PHRASE_BYTES];
-    if (there.drive->has_window)
+    if (there.drive->has_window && goes_by_id(there.drive, here.drive))
         SB_TRY(sb_texts_compare("window", window_show(there.drive, texts[0]),
                                 window_show(here.drive, texts[1]), error));
     SB_TRY(
@@ -97,8 +104,8 @@ static int units_compare(unit there, unit here, sbckpt_error *error)
     // clang-format on
     char name[PHRASE_BYTES], texts[2][PHRASE_BYTES];
     snprintf(name, sizeof(name), "device %s at %s", here.device->driver, place_of(here.device));
-    const char *theirs = drive_show(there.drive, texts[0]),
-               *ours = drive_show(here.drive, texts[1]);
+    const char *theirs = drive_show(there.drive, here.drive, texts[0]),
+               *ours = drive_show(here.drive, there.drive, texts[1]);
     if (strcmp(theirs, ours) != 0)
         return sb_fail(error, -ENOEXEC, "%s has %s in the checkpoint, but %s here", name, theirs,
                        ours);

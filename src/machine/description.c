@@ -151,6 +151,7 @@ static const sb_field description_fields[] = {
     {"type", SB_FORM_TEXT, IN_MACHINE(type)},
     {"properties", SB_FORM_NAMED_VALUES, IN_MACHINE(properties), .item = SB_FORM_ANY_VALUE},
     {"uuid", SB_FORM_TEXT, IN_MACHINE(uuid), OPTIONAL},
+    {"tpm", SB_FORM_TEXT, IN_MACHINE(tpm), OPTIONAL},
     {"accelerator", SB_FORM_OBJECT, .fields = accelerator_fields},
     {"smp", SB_FORM_OBJECT, .fields = smp_fields},
     {"cpu", SB_FORM_OBJECT, .fields = cpu_fields},

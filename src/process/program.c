@@ -57,16 +57,18 @@ int sb_program_run(const char *const *argv, sb_program_result *result, sbckpt_er
         return sb_fail_errno(error, "cannot run %s", argv[0]);
     result->status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     result->output = text_read(output);
-    result->complaint = text_read(errors);
+    result->errors = text_read(errors);
+    result->complaint =
+        result->errors ? strndup(result->errors, strcspn(result->errors, "\n")) : NULL;
     if (!result->output || !result->complaint)
         return sb_fail_errno(error, "cannot read what %s printed", argv[0]);
-    *strchrnul(result->complaint, '\n') = '\0';
     return 0;
 }
 
 void sb_program_result_free(sb_program_result *result)
 {
     free(result->output);
+    free(result->errors);
     free(result->complaint);
 }
 

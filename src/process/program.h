@@ -9,7 +9,8 @@
 typedef struct sb_program_result {
     int status; /* 128 + the signal, if one ended it */
     char *output;
-    char *complaint; /* the first line of its standard error */
+    char *errors;
+    char *complaint; /* the first line of those */
 } sb_program_result;
 
 /* `argv` starts with a path and ends with NULL. A status other than 0 is no failure here. */

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -18,12 +19,26 @@
  * written through a mapping as data at once. Others may not, or sync the file to answer, and
  * hugetlbfs calls everything data.
  */
-static bool tells_holes(int fd)
+static bool tells_holes(const struct statfs *system)
 {
+    return system->f_type == TMPFS_MAGIC || system->f_type == EXT4_SUPER_MAGIC ||
+           system->f_type == XFS_SUPER_MAGIC;
+}
+
+static void file_examine(const sbckpt_ram_block *block, sb_backing *backing)
+{
+    struct stat status;
     struct statfs system;
-    return fstatfs(fd, &system) == 0 &&
-           (system.f_type == TMPFS_MAGIC || system.f_type == EXT4_SUPER_MAGIC ||
-            system.f_type == XFS_SUPER_MAGIC);
+    if (fstat(block->fd, &status) != 0 || !S_ISREG(status.st_mode) ||
+        fstatfs(block->fd, &system) != 0)
+        return;
+    backing->kind = tells_holes(&system) ? SB_BACKING_SPARSE : SB_BACKING_FILE;
+    backing->is_huge = system.f_type == HUGETLBFS_MAGIC && system.f_bsize == SB_CHUNK_BYTES &&
+                       block->size_bytes % SB_CHUNK_BYTES == 0;
+    if (backing->is_huge || system.f_type == TMPFS_MAGIC) {
+        backing->can_protect = block->file_use != SBCKPT_FILE_WRITTEN_BY_OTHERS;
+        backing->can_drop = block->file_use == SBCKPT_FILE_OWN;
+    }
 }
 
 sb_backing sb_backing_of(const sbckpt_ram_block *theirs)
@@ -32,12 +47,23 @@ sb_backing sb_backing_of(const sbckpt_ram_block *theirs)
     if (sb_options_load(&block, sizeof(block), theirs, NULL) != 0)
         return (sb_backing){SB_BACKING_UNKNOWN};
     sb_backing backing = {SB_BACKING_UNKNOWN, block.address, block.fd, block.file_offset_bytes};
-    struct stat status;
-    if (block.anonymous)
+    if (block.anonymous) {
         backing.kind = SB_BACKING_ANONYMOUS;
-    else if (block.has_file && fstat(block.fd, &status) == 0 && S_ISREG(status.st_mode))
-        backing.kind = tells_holes(block.fd) ? SB_BACKING_SPARSE : SB_BACKING_FILE;
+        backing.can_protect = backing.can_drop = true;
+    } else if (block.has_file) {
+        file_examine(&block, &backing);
+    }
     return backing;
+}
+
+/* A private mapping needs both: its file has a page under each that was written. */
+bool sb_backing_drop(const sb_backing *backing, uint64_t first_page, uint64_t count)
+{
+    uint64_t offset = first_page * SB_PAGE, length = count * SB_PAGE;
+    return (!sb_backing_is_file(backing) ||
+            fallocate(backing->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      (off_t)(backing->offset_bytes + offset), (off_t)length) == 0) &&
+           madvise((uint8_t *)backing->address + offset, length, MADV_DONTNEED) == 0;
 }
 
 int sb_pagemap_open(void)

@@ -27,6 +27,10 @@ typedef struct sb_backing {
     const uint8_t *address;
     int fd; /* the block's, if it has a file */
     uint64_t offset_bytes;
+
+    /* What userfaultfd can do with it, and is allowed to. */
+    bool can_protect, can_drop;
+    bool is_huge; /* its pages are chunks, which come and go whole */
 } sb_backing;
 
 /* `block` is the program's own struct, which may be of an older or a newer version. */
@@ -36,6 +40,9 @@ static inline bool sb_backing_is_file(const sb_backing *backing)
 {
     return backing->kind == SB_BACKING_SPARSE || backing->kind == SB_BACKING_FILE;
 }
+
+/* Gives pages back to the kernel, so that the next use finds them missing. False sets errno. */
+bool sb_backing_drop(const sb_backing *backing, uint64_t first_page, uint64_t count);
 
 /* Returns the `pagemap_fd` for sb_backing_find_untouched(), or -1. The caller closes it. */
 int sb_pagemap_open(void);

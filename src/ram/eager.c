@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Loading a whole block before the guest runs, on a few threads so that reads overlap. */
-#include <sys/mman.h>
-
 #include "ram/pager.h"
 #include "reader/pages.h"
 #include "util/parallel.h"
@@ -12,7 +10,6 @@
 
 typedef struct load {
     sb_region *region;
-    const sb_backing *backing;
     int pagemap_fd;
     bool is_cleared;
     atomic_uint_fast64_t *loaded;
@@ -53,7 +50,7 @@ static void find_blank(batch *self, uint64_t first, size_t count)
         if (shared->is_cleared)
             self->blank[i] = all;
         else
-            sb_backing_find_untouched(shared->backing, shared->pagemap_fd, chunk, &all,
+            sb_backing_find_untouched(&shared->region->backing, shared->pagemap_fd, chunk, &all,
                                       &self->blank[i]);
     }
 }
@@ -72,17 +69,15 @@ static int batch_load(void *opaque, size_t index, sbckpt_error *error)
     return 0;
 }
 
-int sb_eager_load(sb_region *region, const sb_backing *backing, atomic_uint_fast64_t *loaded,
-                  sbckpt_error *error)
+int sb_eager_load(sb_region *region, atomic_uint_fast64_t *loaded, sbckpt_error *error)
 {
     SB_AUTO_CLOSE int pagemap_fd = sb_pagemap_open();
     load shared = {
         .region = region,
-        .backing = backing,
         .pagemap_fd = pagemap_fd,
         .loaded = loaded,
-        .is_cleared = region->anonymous &&
-                      madvise(region->address, region->pages * SB_PAGE, MADV_DONTNEED) == 0,
+        .is_cleared = region->backing.kind == SB_BACKING_ANONYMOUS &&
+                      sb_backing_drop(&region->backing, 0, region->pages),
     };
     memset(region->has_hashes, true, region->chunks * sizeof(*region->has_hashes));
     size_t count = (region->pages + BATCH_PAGES - 1) / BATCH_PAGES;

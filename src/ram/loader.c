@@ -114,6 +114,10 @@ static size_t list_window(sb_region *region, uint64_t page, uint64_t *pages)
     uint64_t chunk_first = page - page % SB_CHUNK_PAGES;
     uint64_t first = sb_min(cluster, page + 1 - sb_min(streak(region, page + 1, 1), page + 1));
     uint64_t end = sb_max(cluster + CLUSTER_PAGES, page + streak(region, page - 1, -1));
+    if (region->backing.is_huge) {
+        first = chunk_first;
+        end = chunk_first + SB_CHUNK_PAGES;
+    }
     end = sb_min(end, sb_min(chunk_first + SB_CHUNK_PAGES, region->pages));
     size_t count = 0;
     for (first = sb_max(first, chunk_first); first < end; first++)

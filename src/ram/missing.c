@@ -7,6 +7,9 @@
 /* The longest that one thread keeps the region's lock: about 80 microseconds. */
 #define INSTALL_PAGES_MAX 64
 
+/* In a file, zeros take memory. So many at most are made for one fault. */
+#define FILE_ZEROS_PAGES 16
+
 static int fail_install(const sb_region *region, int code, sbckpt_error *error)
 {
     errno = -code;
@@ -22,6 +25,21 @@ static int borrow_again(sb_region *region, uint8_t *place, sbckpt_error *error)
     return result > 0 || result == -EEXIST ? 0 : fail_install(region, (int)result, error);
 }
 
+/* Mapping the zero page takes no memory, so the neighbours are spared their faults. */
+static int zeros_map(sb_region *region, uint64_t chunk, unsigned index)
+{
+    unsigned window = sb_backing_is_file(&region->backing) ? FILE_ZEROS_PAGES : SB_CHUNK_PAGES;
+    unsigned window_first = index - index % window;
+    sb_pageset *vacant = &region->vacant[chunk];
+    sb_page_run run = {index,
+                       sb_min(sb_pageset_find(vacant, index + 1, false), window_first + window)};
+    while (run.first > window_first && sb_pageset_has(vacant, run.first - 1))
+        run.first--;
+    *vacant = sb_pageset_minus(*vacant, sb_pageset_range(0, run.first, run.end));
+    return sb_uffd_zero(region->uffd, sb_region_page(region, chunk, run.first),
+                        (run.end - run.first) * SB_PAGE);
+}
+
 int sb_region_refill(sb_region *region, uint64_t page, sbckpt_error *error)
 {
     uint64_t chunk = page / SB_CHUNK_PAGES;
@@ -33,15 +51,8 @@ int sb_region_refill(sb_region *region, uint64_t page, sbckpt_error *error)
         return -EAGAIN;
     if (region->share && sb_pageset_has(&region->borrowed[chunk], index))
         return borrow_again(region, sb_region_page(region, chunk, index), error);
-
-    /* Mapping the zero page takes no memory, so the neighbours are spared their faults. */
-    sb_pageset *vacant = &region->vacant[chunk];
-    sb_page_run run = {index, sb_pageset_find(vacant, index + 1, false)};
-    while (run.first > 0 && sb_pageset_has(vacant, run.first - 1))
-        run.first--;
-    *vacant = sb_pageset_minus(*vacant, sb_pageset_range(0, run.first, run.end));
-    int result = sb_uffd_zero(region->uffd, sb_region_page(region, chunk, run.first),
-                              (run.end - run.first) * SB_PAGE);
+    int result = region->backing.is_huge ? sb_region_zero_huge(region, chunk)
+                                         : zeros_map(region, chunk, index);
     return result == 0 ? 0 : fail_install(region, result, error);
 }
 
@@ -79,6 +90,8 @@ int sb_region_survey(sb_region *region, const sbckpt_volume *origin, uint64_t ch
     if (region->origin != origin)
         return 0;
     sb_pageset holes = sb_pageset_minus(region->absent[chunk], found.data);
+    if (region->backing.is_huge && !sb_pageset_is_empty(&found.data))
+        holes = (sb_pageset){0};
     SB_EACH_PAGE (page, &holes)
         sb_region_note_loaded(region, first + page, region->zero_hash);
     region->vacant[chunk] = sb_pageset_or(region->vacant[chunk], holes);
@@ -185,6 +198,8 @@ int sb_region_load(sb_region *region, const sbckpt_volume *origin, uint64_t *pag
                    uint8_t *buffer, size_t *loaded, sbckpt_error *error)
 {
     *loaded = 0;
+    if (region->backing.is_huge)
+        return sb_region_load_huge(region, origin, pages, count, loaded, error);
     batch job;
     job.region = region;
     job.origin = origin;

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Gives a region an origin, or another one, and leaves pages to be loaded from that. */
-#include <sys/mman.h>
-
 #include "ram/region.h"
 #include "util/error.h"
 
@@ -101,10 +99,10 @@ static int fail_discard(const sb_region *region, sbckpt_error *error)
 }
 
 /* In this order, so that the kernel cannot fill in a huge page between the two. */
-static int anonymous_clear(sb_region *region, const sb_uffd *uffd, sbckpt_error *error)
+static int region_clear(sb_region *region, const sb_uffd *uffd, sbckpt_error *error)
 {
     SB_TRY(region_register(region, uffd, error));
-    if (madvise(region->address, region->pages * SB_PAGE, MADV_DONTNEED) == 0)
+    if (sb_backing_drop(&region->backing, 0, region->pages))
         return 0;
     int code = fail_discard(region, error);
     sb_uffd_unregister(uffd, region->address, region->pages * SB_PAGE);
@@ -117,7 +115,7 @@ int sb_region_start_absent(sb_region *region, const sb_uffd *uffd, bool shares, 
     if (shares)
         SB_TRY(sb_region_share(region, uffd, error));
     if (!region->share)
-        SB_TRY(anonymous_clear(region, uffd, error));
+        SB_TRY(region_clear(region, uffd, error));
     for (uint64_t chunk = 0; chunk < region->chunks; chunk++)
         region->absent[chunk] = sb_pageset_range(chunk, 0, region->pages);
     region->absent_pages = region->pages;
@@ -136,8 +134,8 @@ int sb_region_drop(sb_region *region, uint64_t chunk, const sb_pageset *pages, s
     sb_pageset absent = sb_pageset_or(dropped, region->absent[chunk]);
     SB_EACH_RUN (run, &absent)
         if (sb_pageset_find(&dropped, run.first, true) < run.end &&
-            madvise(sb_region_page(region, chunk, run.first), (run.end - run.first) * SB_PAGE,
-                    MADV_DONTNEED) != 0)
+            !sb_backing_drop(&region->backing, chunk * SB_CHUNK_PAGES + run.first,
+                             run.end - run.first))
             return fail_discard(region, error);
     sb_region_give_back(region, chunk, &dropped);
     region->absent[chunk] = absent;

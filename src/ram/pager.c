@@ -101,7 +101,8 @@ void sb_pager_fail(sbckpt_pager *pager, const sbckpt_error *cause)
 int sb_pager_refill(sb_region *region, uint64_t page, sbckpt_error *error)
 {
     uint64_t chunk = page / SB_CHUNK_PAGES;
-    if (region->share && sb_region_is_protected(region, chunk)) {
+    if ((region->share || sb_backing_is_file(&region->backing)) &&
+        sb_region_is_protected(region, chunk)) {
         sb_pageset absent = sb_region_absent(region, chunk);
         if (!sb_pageset_has(&absent, page % SB_CHUNK_PAGES))
             sb_region_release(region, chunk, true);
@@ -197,7 +198,8 @@ int sb_pager_adopt(sbckpt_pager *pager, const sbckpt_ram_block *block, sb_region
         *link = region;
     }
     sb_region *region = *link;
-    if (can_protect && !region->uffd && region->anonymous && region->pages >= SB_CHUNK_PAGES &&
+    if (can_protect && !region->uffd && region->backing.can_protect &&
+        region->pages >= SB_CHUNK_PAGES &&
         sb_uffd_register(&pager->uffd, region->address, block->size_bytes, SB_UFFD_PROTECTED) == 0)
         region->uffd = &pager->uffd;
     *result = sb_region_ref(region);
@@ -219,6 +221,17 @@ void sb_pager_disown(sbckpt_pager *pager)
         else
             drop(link);
     }
+}
+
+void sbckpt_pager_expose(sbckpt_pager *pager, void *address)
+{
+    AUTO_SPAN span pages = span_find(pager, address, SB_PAGE);
+    if (!pages.region)
+        return;
+    pages.region->is_exposed = true;
+    for (uint64_t chunk = 0; chunk < pages.region->chunks; chunk++)
+        sb_region_release(pages.region, chunk, true);
+    sb_pager_load_all(pager, pages.region);
 }
 
 void sbckpt_pager_forget(sbckpt_pager *pager, void *address)

@@ -107,6 +107,9 @@ void sb_loader_prefetch(sb_loader *loader, sb_region *region, uint64_t first, ui
 
 /* prefetch.c */
 
+/* Returns once no page of the region is absent. */
+void sb_pager_load_all(sbckpt_pager *pager, sb_region *region);
+
 /* As sb_region_load(), on the calling thread, for pages in chunks that may not be surveyed. */
 int sb_prefetch_pages(sbckpt_pager *pager, sb_region *region, const sbckpt_volume *origin,
                       uint64_t *pages, size_t count, uint8_t *buffer, sbckpt_error *error);
@@ -117,7 +120,6 @@ sb_hint_fn sb_prefetch_hinted;
 /* eager.c */
 
 /* Loads the whole origin of a region that is not registered, and counts the pages in `loaded`. */
-int sb_eager_load(sb_region *region, const sb_backing *backing, atomic_uint_fast64_t *loaded,
-                  sbckpt_error *error);
+int sb_eager_load(sb_region *region, atomic_uint_fast64_t *loaded, sbckpt_error *error);
 
 #endif

@@ -36,6 +36,20 @@ void sb_prefetch_hinted(void *pager, const sbckpt_volume *volume, uint64_t *page
     sb_region_unref(region);
 }
 
+/* By faults, which are retried, and end the process if a page cannot be had. */
+void sb_pager_load_all(sbckpt_pager *pager, sb_region *region)
+{
+    if (region->absent_pages == 0)
+        return;
+    sb_loader_prefetch(pager->loader, region, 0, region->pages);
+    for (uint64_t chunk = 0; chunk < region->chunks; chunk++) {
+        sb_pageset absent;
+        while (absent = sb_region_absent(region, chunk), !sb_pageset_is_empty(&absent))
+            (void)*(const volatile uint8_t *)sb_region_page(region, chunk,
+                                                            sb_pageset_find(&absent, 0, true));
+    }
+}
+
 void sbckpt_pager_set_rate(sbckpt_pager *pager, uint64_t rate_bytes)
 {
     pager->pace.rate = rate_bytes;

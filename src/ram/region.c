@@ -24,7 +24,7 @@ int sb_region_new(const sbckpt_ram_block *theirs, sb_region **result, sbckpt_err
         .address = block.address,
         .pages = pages,
         .chunks = chunks,
-        .anonymous = block.anonymous,
+        .backing = sb_backing_of(&block),
         .diverged = calloc(chunks, sizeof(sb_pageset)),
         .pagemap_fd = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -112,9 +112,9 @@ void sb_region_discard_begin(sb_region *region, uint64_t first, uint64_t end)
 {
     for (uint64_t chunk = first / SB_CHUNK_PAGES; chunk < sb_chunks_in(end); chunk++) {
         sb_region_release(region, chunk, true);
-        if (!region->lazy)
-            continue;
         sb_pageset range = sb_pageset_range(chunk, first, end);
+        if (!region->lazy || (region->backing.is_huge && sb_pageset_count(&range) < SB_CHUNK_PAGES))
+            continue;
         SB_LOCKED(&region->lock);
         sb_pageset forgotten = sb_pageset_and(region->absent[chunk], range);
         region->absent_pages -= sb_pageset_count(&forgotten);

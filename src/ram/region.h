@@ -12,6 +12,8 @@
  * unmap a borrowed page at any time, so it is the one kind that can be lacking
  * without being absent or zeros.
  *
+ * In a region of huge pages, a chunk is absent either whole or not at all.
+ *
  * A rewind changes the origin. So whoever reads it holds a reference, and installs
  * what it has read only if the region still has that origin.
  *
@@ -21,6 +23,7 @@
 #define SB_RAM_REGION_H
 
 #include "pack/fingerprint.h"
+#include "ram/backing.h"
 #include "ram/share.h"
 #include "ram/uffd.h"
 #include "util/thread.h"
@@ -35,7 +38,8 @@ typedef struct sb_region {
     char *name;             /* of the volume */
     uint8_t *address;
     uint64_t pages, chunks;
-    bool anonymous;
+    sb_backing backing;
+    atomic_bool is_exposed;      /* another process has its file, so protection would not hold */
     const sb_uffd *_Atomic uffd; /* NULL unless registered */
     atomic_bool lazy;
 
@@ -140,6 +144,13 @@ int sb_region_load(sb_region *region, const sbckpt_volume *origin, uint64_t *pag
 /* Under the lock: whether a page that was read from `origin` is still wanted, and its arrival. */
 bool sb_region_wants(const sb_region *region, const sbckpt_volume *origin, uint64_t page);
 void sb_region_note_loaded(sb_region *region, uint64_t page, sb_fingerprint hash);
+
+/* huge.c. For a region of huge pages, these take the place of sb_region_load() and of zeros. */
+
+int sb_region_load_huge(sb_region *region, const sbckpt_volume *origin, uint64_t *pages,
+                        size_t count, size_t *loaded, sbckpt_error *error);
+/* Under the lock. Returns 0 or a negative errno value. */
+int sb_region_zero_huge(sb_region *region, uint64_t chunk);
 
 /* borrow.c. Unless it says otherwise, each does nothing if the region has no share. */
 

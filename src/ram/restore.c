@@ -137,21 +137,20 @@ static int prepare_paging(restore *job, sbckpt_error *error)
 static bool is_shareable(const sbckpt_ram_block *theirs)
 {
     sbckpt_ram_block block;
-    return sb_options_load(&block, sizeof(block), theirs, NULL) == 0 && block.shareable;
+    return sb_options_load(&block, sizeof(block), theirs, NULL) == 0 && block.anonymous &&
+           block.shareable;
 }
 
 static int restore_region(restore *job, sb_region *region, const sbckpt_ram_block *block,
                           sbckpt_error *error)
 {
     sbckpt_error cause;
-    if (job->load != SBCKPT_LOAD_EAGER && region->anonymous &&
+    if (job->load != SBCKPT_LOAD_EAGER && region->backing.can_drop &&
         region->pages * SB_PAGE >= SB_LAZY_BYTES_MIN &&
         sb_region_start_absent(region, &job->pager->uffd, is_shareable(block), &cause) != 0)
         SB_TRY(fall_back(job, &cause, error));
-    if (!region->lazy) {
-        sb_backing backing = sb_backing_of(block);
-        SB_TRY(sb_eager_load(region, &backing, &job->pager->loaded_pages, error));
-    }
+    if (!region->lazy)
+        SB_TRY(sb_eager_load(region, &job->pager->loaded_pages, error));
     sb_pager_add(job->pager, sb_region_ref(region));
     return 0;
 }

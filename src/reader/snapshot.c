@@ -223,8 +223,7 @@ int sbckpt_snapshot_find_disk(const sbckpt_snapshot *snapshot, const char *name,
 {
     if (name) {
         char full[SBCKPT_VOLUME_NAME_MAX + 2];
-        snprintf(full, sizeof(full), "%s%s",
-                 sb_has_prefix(name, SBCKPT_DISK_PREFIX) ? "" : SBCKPT_DISK_PREFIX, name);
+        snprintf(full, sizeof(full), "%s%s", sb_drive_prefix(name), name);
         return volume_find(snapshot, full, SBCKPT_DISK_PREFIX, volume, error);
     }
 

@@ -80,4 +80,15 @@ int sb_snapshot_confirm(sbckpt_snapshot *snapshot, const sb_root *root, sbckpt_e
 /* Puts the snapshot's id, and for damage what to do, around a failure to read. Returns `code`. */
 int sb_snapshot_blame(const sbckpt_snapshot *snapshot, int code, sbckpt_error *error);
 
+static inline bool sb_volume_is_drive(const char *name)
+{
+    return sb_has_prefix(name, SBCKPT_DISK_PREFIX) || sb_has_prefix(name, SBCKPT_MEDIUM_PREFIX);
+}
+
+/* What must go before a drive's name to make that of its volume. */
+static inline const char *sb_drive_prefix(const char *name)
+{
+    return sb_volume_is_drive(name) ? "" : SBCKPT_DISK_PREFIX;
+}
+
 #endif

@@ -94,7 +94,7 @@ int sb_volume_fetch(const sbckpt_volume *volume, const uint64_t *pages, size_t c
      * Reads of RAM are left to the pager to report, since only it can tell a fault from a prefetch.
      */
     sb_read_observer *observer = volume->snapshot->observer;
-    if (observer && sb_has_prefix(volume->name, SBCKPT_DISK_PREFIX))
+    if (observer && sb_volume_is_drive(volume->name))
         observer->on_read(observer, volume, pages, count);
     return pages_fetch(volume, pages, count, on_page, opaque, error);
 }

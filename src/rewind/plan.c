@@ -67,6 +67,9 @@ int sb_plan_compare(sb_plan *plan, sb_audit *audit, sbckpt_error *error)
 {
     sb_region *region = plan->block->region;
     SB_TRY(sb_region_expect_origin(region, error));
+    /* A plan goes by small pages, so it can neither drop huge ones nor put parts of them back. */
+    if (region->backing.is_huge)
+        sb_pager_load_all(plan->planner->pager, region);
     if (plan->block->is_new && region->origin && !region->is_tracked)
         unchanged_drop(plan->block);
     int result = plan->base ? sb_audit_volume(audit, plan->base, plan->target, difference_note,
@@ -173,7 +176,7 @@ static int contents_gather(sb_plan *plan, sbckpt_error *error)
 static bool may_drop(const sb_plan *plan)
 {
     sbckpt_pager *pager = plan->planner->pager;
-    return plan->block->backing.kind == SB_BACKING_ANONYMOUS && !pager->stays_eager &&
+    return plan->block->backing.can_drop && !plan->block->backing.is_huge && !pager->stays_eager &&
            plan->block->region->pages * SB_PAGE >= SB_LAZY_BYTES_MIN &&
            sb_pager_connect(pager, NULL) == 0 &&
            !(pager->uffd.user_mode && plan->planner->kernel_uses_ram);

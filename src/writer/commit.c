@@ -4,6 +4,8 @@
 
 #include <stdio.h>
 
+#define UPLOADS_RECHECK_NS (20 * SB_MILLISECOND)
+
 void sb_commit_fail_locked(sbckpt_commit *commit, const sbckpt_error *cause)
 {
     sbckpt_writer *writer = commit->writer;
@@ -29,6 +31,15 @@ int sb_commit_check(sbckpt_commit *commit, sbckpt_error *error)
 {
     SB_LOCKED(&commit->writer->lock);
     return check_locked(commit, error);
+}
+
+int sb_commit_await_uploads(sbckpt_commit *commit, uint64_t spilled_bytes, sbckpt_error *error)
+{
+    while (sb_writer_backlog(commit->writer).spilled_bytes > spilled_bytes) {
+        SB_TRY(sb_commit_check(commit, error));
+        sb_sleep(UPLOADS_RECHECK_NS);
+    }
+    return 0;
 }
 
 void sb_commit_free(sbckpt_commit *commit)

@@ -66,6 +66,9 @@ typedef struct sb_backlog {
 /* Any thread; never waits. */
 sb_backlog sb_writer_backlog(sbckpt_writer *writer);
 
+/* Waits while more than so many bytes of packs are spilled. Fails once the commit has. */
+int sb_commit_await_uploads(sbckpt_commit *commit, uint64_t spilled_bytes, sbckpt_error *error);
+
 static inline void sb_commit_abort_pointer(sbckpt_commit **commit)
 {
     sbckpt_commit_abort(*commit);

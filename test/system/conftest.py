@@ -13,6 +13,7 @@ import pytest
 from devkit import paths
 from devkit.harness.cluster import shared_cluster, temporary_cluster
 from devkit.harness.kvm import KvmHost, make_host_disk
+from devkit.harness.libvirt import temporary_libvirt
 from devkit.harness.node import NOBODY_UID, Node
 from devkit.harness.slurm import temporary_slurm
 from devkit.harness.store import DirStore, RadosStore
@@ -143,6 +144,13 @@ def kvm_disk():
 def kvm_host(node, kvm_disk):
     """An emulated machine on which KVM works. Its `run` takes a shell script."""
     return KvmHost(node, kvm_disk)
+
+
+@pytest.fixture
+def libvirt(new_node):
+    """A session of libvirt, whose `node` is not root's."""
+    with temporary_libvirt(new_node(unprivileged=True)) as libvirt:
+        yield libvirt
 
 
 @pytest.fixture

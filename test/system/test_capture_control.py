@@ -201,11 +201,7 @@ def test_other_users_of_the_dirty_log_are_refused(node, dir_store):
     vm.checkpoint()
     vm.qmp("cont")
 
-    refused(vm, "series 'run'", "migrate", uri="file:saved")
     refused(vm, "series 'run'", "calc-dirty-rate", calc_time=1, mode="dirty-bitmap")
-    assert "series 'run'" in vm.hmp("savevm one")
-    assert "series 'run'" in vm.hmp("loadvm one")
-    vm.qmp("cont")  # HMP's loadvm stops the guest before it asks
 
     restore_and_compare(node, reference_checkpoint(vm), bare=True)
     vm.qmp("object-del", id="ck")
@@ -215,8 +211,6 @@ def test_other_users_of_the_dirty_log_are_refused(node, dir_store):
 @pytest.mark.parametrize(
     ("machine", "cause"),
     [
-        (("-drive", "driver=null-co,if=virtio"), "'virtio0' is writable.*null-co"),
-        (drive("base@1", "snapshot=on"), "'virtio0' is writable.*qcow2"),
         (("-device", "vmware-svga"), "vmware-svga"),
         (("-device", "nvme,serial=1"), "non-migratable.*nvme"),
     ],

@@ -200,7 +200,7 @@ DIFFERENCES = [
     (f"{ORIGINAL} -device pvpanic", "pvpanic at isa.0 is here, but not in the checkpoint"),
     (f"{ORIGINAL},vectors=7", "virtio-rng-pci at 0000:00:05.0: vectors is 2"),
     (ORIGINAL.replace("addr=5", "addr=6"), "but here is device virtio-rng-pci at 0000:00:06.0"),
-    (ORIGINAL.replace("id=root", "id=other"), "drive root in the checkpoint, but the sbckpt drive"),
+    (ORIGINAL.replace("id=root", "id=other"), "drive root in the checkpoint, but the drive"),
     ("-nodefaults -m 64M -device virtio-rng,addr=5", "with drive root, which is missing here"),
 ]
 

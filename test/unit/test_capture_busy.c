@@ -21,7 +21,7 @@ static void check_busy_guest(guest_options options, uint64_t memory_bytes)
     vm->before_pause = write_hot;
     guest_checkpoint(vm);
     assert_int_equal(guest_status(vm).protected_pages > 0,
-                     !options.no_userfaultfd && !options.shared);
+                     !options.no_userfaultfd && guest_can_discard(vm));
 
     pthread_rwlock_wrlock(&vm->running);
     write_hot(vm);
@@ -54,6 +54,13 @@ static void busy_guest_on_shared_memory(void **state)
     check_busy_guest((guest_options){.shared = true}, 0);
 }
 
+static void busy_guest_on_a_file_of_its_own(void **state)
+{
+    (void)state;
+    check_busy_guest((guest_options){.shared = true, .own_file = true}, 0);
+    check_busy_guest((guest_options){.own_file = true}, GUEST_TINY_MEMORY);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -61,6 +68,7 @@ int main(void)
         cmocka_unit_test(busy_guest_on_small_pages_with_little_memory),
         cmocka_unit_test(busy_guest_without_userfaultfd_and_with_little_memory),
         cmocka_unit_test(busy_guest_on_shared_memory),
+        cmocka_unit_test(busy_guest_on_a_file_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

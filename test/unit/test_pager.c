@@ -171,6 +171,33 @@ static void eager_loads_all_and_replaces_what_was_there(void **state)
     }
 }
 
+static void a_file_of_its_own_is_loaded_lazily(void **state)
+{
+    (void)state;
+    for (int shared = 0; shared < 2; shared++) {
+        guest *vm = restore((guest_options){.shared = shared, .own_file = true}, SBCKPT_LOAD_AUTO);
+        assert_int_equal(guest_paging(vm).absent_pages, GUEST_PAGES);
+        assert_true(guest_reads_right(vm, 0, GUEST_ALL_PAGES));
+        guest_finish(vm);
+    }
+}
+
+static void a_file_is_whole_before_another_process_gets_it(void **state)
+{
+    (void)state;
+    guest *vm = restore((guest_options){.shared = true, .own_file = true}, SBCKPT_LOAD_LAZY);
+    sbckpt_pager_expose(vm->pager, vm->blocks[0].address);
+    for (uint64_t page = 0; page < GUEST_PAGES; page++) {
+        uint8_t data[SBCKPT_PAGE_BYTES];
+        assert_int_equal(pread(vm->blocks[0].fd, data, SB_PAGE, (off_t)(page * SB_PAGE)), SB_PAGE);
+        assert_memory_equal(data, vm->shadow + page * SB_PAGE, SB_PAGE);
+    }
+    assert_ok(guest_produce(vm, "exposed", (sbckpt_producer_options){0}));
+    guest_checkpoint(vm);
+    assert_false(guest_status(vm).copy_on_write);
+    guest_finish(vm);
+}
+
 static void without_userfaultfd_auto_is_eager_and_lazy_is_refused(void **state)
 {
     (void)state;
@@ -396,6 +423,8 @@ int main(void)
         cmocka_unit_test(a_later_restore_is_given_the_pages_that_this_one_waited_for),
         cmocka_unit_test(a_fault_overtakes_a_prefetch_that_is_stuck),
         cmocka_unit_test(eager_loads_all_and_replaces_what_was_there),
+        cmocka_unit_test(a_file_of_its_own_is_loaded_lazily),
+        cmocka_unit_test(a_file_is_whole_before_another_process_gets_it),
         cmocka_unit_test(without_userfaultfd_auto_is_eager_and_lazy_is_refused),
         cmocka_unit_test(an_ordinary_user_is_lazy_in_user_mode_or_told_the_remedy),
         cmocka_unit_test(a_different_machine_is_refused_before_it_is_changed),

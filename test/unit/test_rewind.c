@@ -14,6 +14,8 @@ static const guest_options kinds[] = {
     {.shareable = true, .allow_user_mode = true, .small_pages = true},
     {.no_userfaultfd = true},
     {.shared = true},
+    {.shared = true, .own_file = true},
+    {.own_file = true},
 };
 
 typedef struct id_text {
@@ -162,7 +164,7 @@ static void step_take(history *run)
         guest_write(vm, GUEST_PAGES + pick(run, GUEST_ROM_PAGES), 1);
         break;
     case 2:
-        if (vm->blocks[0].anonymous)
+        if (guest_can_discard(vm))
             guest_discard(vm, first, count);
         break;
     case 3:

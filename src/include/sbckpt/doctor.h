@@ -22,7 +22,7 @@ typedef int sbckpt_finding_fn(void *opaque, const sbckpt_finding *finding);
 SBCKPT_API int sbckpt_doctor_check_store(const char *location, const sbckpt_store_options *options,
                                          sbckpt_finding_fn *on_finding, void *opaque);
 
-/* userfaultfd, and the spill and cache folders, which it creates. */
+/* userfaultfd, the spill and cache folders, which it creates, and the system's libvirt. */
 SBCKPT_API int sbckpt_doctor_check_host(sbckpt_finding_fn *on_finding, void *opaque);
 
 #endif

@@ -13,6 +13,7 @@
 
 #include <sbckpt/hypervisor/allowed.h>
 #include <sbckpt/hypervisor/digest.h>
+#include <sbckpt/hypervisor/external.h>
 #include <sbckpt/hypervisor/join.h>
 #include <sbckpt/hypervisor/machine.h>
 #include <sbckpt/hypervisor/member.h>

@@ -10,6 +10,8 @@
 
 /* What the name of a volume starts with if it is a disk. */
 #define SBCKPT_DISK_PREFIX "disk/"
+/* A read-only medium, such as an ISO. It is found as a disk only by its whole name. */
+#define SBCKPT_MEDIUM_PREFIX "medium/"
 
 typedef struct sbckpt_volume sbckpt_volume;
 

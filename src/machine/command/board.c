@@ -118,7 +118,8 @@ void sb_command_add_machine(sb_command *command)
         add_global(command, global);
     sb_command_add_cpu(command);
     sb_command_add_memory(command);
-    sb_command_add_drives(command);
+    if (!command->takes_device)
+        sb_command_add_drives(command);
     sb_command_add_devices(command);
     sb_command_add_boot_files(command);
 }

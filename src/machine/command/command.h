@@ -33,7 +33,14 @@ typedef struct sb_command {
     const char *store_options; /* ",store=…", for whatever in QEMU opens the store */
     bool dry_run;              /* no file is made, and each goes by its name */
     bool has_own_icount;       /* the caller adds one, so it runs under TCG */
-    bool is_unpatched;         /* QEMU has none of sbckpt's devices */
+    const char *file_folder;   /* in a dry run, what goes before the name of each file */
+    /*
+     * For a caller that gives QEMU every drive, and some devices, by other means. It is shown the
+     * options of each device but its back ends, may change them, and says whether it takes it.
+     */
+    bool (*takes_device)(struct sb_command *command, const sbckpt_device *device, json_t *options);
+    size_t taken_networks; /* how many user networks the devices that it has taken bring */
+    bool is_unpatched;     /* QEMU has none of sbckpt's devices */
 
     sbckpt_snapshot *checkpoint;
     const char *id;

@@ -18,11 +18,14 @@ static const backend_kind backend_kinds[] = {
     {"chardev3", "-chardev", "null"},
     {"chardev4", "-chardev", "null"},
     {"drive"},
+    /* An empty folder that is in QEMU's memory. */
+    {"fsdev", "-fsdev", "synth"},
     {"iothread", "-object", "iothread"},
     {"memdev"},
     /* This answers DHCP and ARP, and lets no packet out. */
     {"netdev", "-netdev", "user,restrict=on"},
     {"rng", "-object", "rng-builtin"},
+    {"tpmdev", "-tpmdev", "emulator,chardev=" SB_TPM_CHARDEV},
 };
 
 static const backend_kind *find_kind(const char *property)
@@ -66,6 +69,9 @@ static void set_backends(sb_command *command, json_t *made, json_t *options,
             sb_command_malformed(command, "kind of back end");
             return;
         }
+        /* What is left to us then is an empty tray, which the device makes by itself. */
+        if (command->takes_device && strcmp(backend->name, "drive") == 0)
+            continue;
         const char *id = sb_command_value(command, backend);
         add_backend(command, made, kind, id);
         set(command, options, backend->name, json_string(id));
@@ -89,18 +95,20 @@ static void set_properties(sb_command *command, json_t *options, const sbckpt_va
 {
     for (; property; property = property->next) {
         const char *name = sb_command_word(command, property->name, "name of a property");
-        json_t *value = json_object_get(options, name) ? NULL : property_to_json(property);
+        bool is_taken = json_object_get(options, name) || find_kind(name);
+        json_t *value = is_taken ? NULL : property_to_json(property);
         if (value)
             set(command, options, name, value);
         else
             sb_command_malformed(command, sb_command_text(command, "property \"%s\"", name));
     }
-    /* Given its size, QEMU makes room for a ROM and opens no file: the checkpoint has the bytes. */
-    if (json_object_get(options, "romsize") && !json_object_get(options, "romfile"))
+    /* For -incoming, QEMU makes room for a ROM of a given size and opens no file. */
+    if (json_object_get(options, "romsize") && !json_object_get(options, "romfile") &&
+        !command->takes_device)
         set(command, options, "romfile", json_string("/dev/null"));
 }
 
-static bool is_agent_port(const sbckpt_device *device)
+bool sb_device_is_agent_port(const sbckpt_device *device)
 {
     const sbckpt_value *name = sbckpt_value_find(device->properties, "name");
     return strcmp(device->driver, "virtserialport") == 0 && name &&
@@ -110,7 +118,7 @@ static bool is_agent_port(const sbckpt_device *device)
 void sb_command_connect_agent(sb_command *command, int fd)
 {
     const sbckpt_device *device = command->machine ? command->machine->devices : NULL;
-    while (device && !is_agent_port(device))
+    while (device && !sb_device_is_agent_port(device))
         device = device->next;
     if (!device)
         sb_command_fail(command, -ENOEXEC,
@@ -149,12 +157,15 @@ static void add_device(sb_command *command, json_t *made, const sbckpt_device *d
         set(command, options, "id", json_string(sb_command_word(command, device->id, "\"id\"")));
     if (device->bus)
         set(command, options, "bus", json_string(sb_command_word(command, device->bus, "\"bus\"")));
-    if (is_agent_port(device) && sb_command_user_sets(command, "-chardev", "id", SB_AGENT_CHARDEV))
+    set_properties(command, options, device->properties);
+    adapt(command, options, device);
+    if (command->takes_device && command->takes_device(command, device, options))
+        return;
+    if (sb_device_is_agent_port(device) &&
+        sb_command_user_sets(command, "-chardev", "id", SB_AGENT_CHARDEV))
         set(command, options, "chardev", json_string(SB_AGENT_CHARDEV));
     else
         set_backends(command, made, options, device->backends);
-    set_properties(command, options, device->properties);
-    adapt(command, options, device);
 
     SB_AUTO_FREE char *text = json_dumps(options, JSON_COMPACT | JSON_ENSURE_ASCII);
     if (text)
@@ -248,14 +259,22 @@ static size_t count_user_networks(sb_command *command, const json_t *arguments)
 /* Each user network has saved state, which must be loaded even if no card is on it any more. */
 static void add_spare_networks(sb_command *command)
 {
-    size_t count = count_user_networks(command, command->arguments) +
+    size_t count = command->taken_networks + count_user_networks(command, command->arguments) +
                    count_user_networks(command, command->user);
     for (; count < command->machine->user_networks; count++)
         sb_command_add(command, "-netdev", "%s,id=spare-net%zu", find_kind("netdev")->inert, count);
 }
 
+bool sb_command_needs_swtpm(sb_command *command)
+{
+    return command->machine && command->machine->tpm && !sb_command_user_has(command, "-tpmdev") &&
+           !sb_command_user_sets(command, "-chardev", "id", SB_TPM_CHARDEV);
+}
+
 void sb_command_add_devices(sb_command *command)
 {
+    if (sb_command_needs_swtpm(command) && !command->takes_device)
+        sb_command_add(command, "-chardev", "socket,id=" SB_TPM_CHARDEV ",path=" SB_TPM_SOCKET);
     json_auto_t *made = json_object();
     for (const sbckpt_device *device = command->machine->devices; device; device = device->next) {
         const char *driver = sb_command_word(command, device->driver, "\"driver\"");

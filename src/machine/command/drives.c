@@ -31,13 +31,21 @@ const char *sb_command_drive_window(sb_command *command, const sbckpt_drive *dri
                            window_member(command, drive->window_size));
 }
 
-static void put_stored_disk(sb_command *command, const sbckpt_drive *drive)
+const char *sb_command_drive_volume(sb_command *command, const sbckpt_drive *drive)
 {
-    const char *name = sb_command_text(command, SBCKPT_DISK_PREFIX "%s", drive->id);
+    bool is_medium = drive->is_read_only && sb_has_prefix(drive->volume, SBCKPT_MEDIUM_PREFIX);
+    const char *name = sb_command_text(
+        command, "%s%s", is_medium ? SBCKPT_MEDIUM_PREFIX : SBCKPT_DISK_PREFIX, drive->id);
     const sbckpt_volume *volume;
     if (strcmp(drive->volume, name) != 0 ||
         sbckpt_snapshot_find_volume(command->checkpoint, name, &volume, NULL) != 0)
         sb_command_malformed(command, "\"volume\"");
+    return name;
+}
+
+static void put_stored_disk(sb_command *command, const sbckpt_drive *drive)
+{
+    const char *name = sb_command_drive_volume(command, drive);
     const char *image =
         sb_command_text(command, "%s,volume=%s%s%s", command->id, name, command->store_options,
                         drive->skips_free ? ",skip-free=on" : "");
@@ -63,16 +71,20 @@ static void put_blank_flash(sb_command *command, const sbckpt_drive *drive)
                    sb_command_file_new(command, name, drive->size->number, NULL));
 }
 
+/* QEMU's own name for the drive of -cdrom is ide1-cd0, or on q35 ide2-cd0. */
+static bool user_gives_cdrom(sb_command *command, const char *id)
+{
+    const char *cdrom = sb_command_user_value(command, "-cdrom", 0);
+    if (!cdrom || !sb_has_prefix(id, "ide") || !strstr(id, "-cd"))
+        return false;
+    sb_command_user_replace(command, "-cdrom", 0, "-drive",
+                            sb_command_text(command, "if=none,id=%s,readonly=on,file=%s", id,
+                                            sb_command_escape(command, cdrom)));
+    return true;
+}
+
 static void ask_for_medium(sb_command *command, const char *id, uint64_t size_bytes)
 {
-    /* QEMU's own name for the drive of -cdrom is ide1-cd0, or on q35 ide2-cd0. */
-    const char *cdrom = sb_command_user_value(command, "-cdrom", 0);
-    if (cdrom && sb_has_prefix(id, "ide") && strstr(id, "-cd")) {
-        sb_command_user_replace(command, "-cdrom", 0, "-drive",
-                                sb_command_text(command, "if=none,id=%s,readonly=on,file=%s", id,
-                                                sb_command_escape(command, cdrom)));
-        return;
-    }
     sb_command_fail(command, -EINVAL,
                     "%s uses a read-only drive of %" PRIu64
                     " bytes that is not in the store; give it "
@@ -86,7 +98,7 @@ static void add_drive(sb_command *command, const sbckpt_drive *drive)
     const char *interface = "if=none";
     if (drive->flash)
         interface = sb_command_text(command, "if=pflash,unit=%" PRIu64, drive->flash->number);
-    if (user_gives(command, id, interface))
+    if (user_gives(command, id, interface) || (drive->size && user_gives_cdrom(command, id)))
         return;
     if (drive->size && !drive->volume && !drive->flash) {
         ask_for_medium(command, id, drive->size->number);

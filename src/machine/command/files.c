@@ -16,7 +16,8 @@ const char *sb_command_file_new(sb_command *command, const char *name, uint64_t 
     int fd = command->dry_run ? -1 : memfd_create(name, MFD_CLOEXEC);
     command->files[command->file_count++] = (sb_private_file){fd, contents};
     if (command->dry_run)
-        return name;
+        return command->file_folder ? sb_command_text(command, "%s/%s", command->file_folder, name)
+                                    : name;
     if (fd < 0 || ftruncate(fd, (off_t)size_bytes) != 0)
         sb_command_fail(command, -EIO, "cannot make a private %s: %s", name, strerror(errno));
     return sb_command_text(command, "/proc/self/fd/%d", fd);

@@ -55,9 +55,24 @@ void sb_command_add_devices(sb_command *command);
 void sb_command_add_boot_files(sb_command *command);
 const char *sb_command_cpu_model(sb_command *command);
 
+/* The drive's volume. The command fails unless it is the drive's own, and the checkpoint has it. */
+const char *sb_command_drive_volume(sb_command *command, const sbckpt_drive *drive);
+
 /* The options of a raw node that shows the drive's window: ",offset=…,size=…", or nothing. */
 const char *sb_command_drive_window(sb_command *command, const sbckpt_drive *drive);
 
+/* Where a dry run looks for swtpm, unless the user gives that character device or a -tpmdev. */
+#define SB_TPM_CHARDEV "sbckpt-tpm"
+#define SB_TPM_SOCKET "swtpm.sock"
+bool sb_command_needs_swtpm(sb_command *command);
+
+/* The option that makes swtpm the machine's kind of TPM, or NULL if it needs none. */
+static inline const char *sb_command_swtpm_version(const sb_command *command)
+{
+    return strcmp(command->machine->tpm, "1.2") == 0 ? NULL : "--tpm2";
+}
+
+bool sb_device_is_agent_port(const sbckpt_device *device);
 bool sb_device_is_first_serial(const sbckpt_device *device);
 
 /* The number of a property, or 0 if it is absent. */

@@ -7,7 +7,8 @@ static void add_backend(sb_command *command, const sbckpt_memory_backend *backen
     const char *id = sb_command_word(command, backend->id, "\"id\"");
     const char *main_id = command->machine->memory.backend;
     bool is_main = main_id && strcmp(main_id, id) == 0;
-    if (!sb_command_user_sets(command, "-object", "id", id)) {
+    bool is_libvirts = command->takes_device && sb_has_prefix(id, "ram-node");
+    if (!sb_command_user_sets(command, "-object", "id", id) && !is_libvirts) {
         /* QEMU makes this one by itself, and applies -m, -mem-path and the like to it. */
         if (is_main && strcmp(id, "pc.ram") == 0 && !backend->uses_canonical_path)
             return;

@@ -161,7 +161,8 @@ static int copy_start(call *self, sbckpt_store *store, const char *id, sbckpt_er
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0)
         return sb_fail_errno(error, "cannot make a socket for the guest agent");
     self->agent.fd = sockets[0];
-    SB_AUTO_CLOSE int theirs = self->job->agent_fd = sockets[1];
+    SB_AUTO_CLOSE int theirs = sockets[1];
+    self->job->agent_fd = theirs;
     SB_TRY(sbckpt_job_prepare(self->job, store, error));
     return sbckpt_job_start(self->job, error);
 }

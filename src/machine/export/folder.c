@@ -53,7 +53,7 @@ static void drive_give(bundle *b, const sbckpt_drive *drive)
         file_add(b, name,
                  sb_command_text(command, "ram/system.flash%" PRIu64, drive->flash->number));
     else
-        file_add(b, name, sb_command_text(command, SBCKPT_DISK_PREFIX "%s", id));
+        file_add(b, name, sb_command_drive_volume(command, drive));
     user_add(command, "-drive",
              sb_command_text(command, "id=%s,format=raw,file=%s%s%s%s", id, name,
                              sb_command_drive_window(command, drive),
@@ -159,6 +159,13 @@ static void script_print(const bundle *b, FILE *out)
               "*) set -- -serial null \"$@\" ;;\n"
               "esac\n",
               out);
+    if (sb_command_needs_swtpm(b->command)) {
+        const char *version = sb_command_swtpm_version(b->command);
+        fprintf(out,
+                "mkdir -p tpm && swtpm socket --daemon --terminate --tpmstate \"dir=$PWD/tpm\" \\\n"
+                "    --ctrl \"type=unixio,path=$PWD/" SB_TPM_SOCKET "\" %s || exit\n",
+                version ? version : "");
+    }
     fputs("exec \"${QEMU:-qemu-system-x86_64}\"", out);
     words_print(out, b->command->arguments);
     words_print(out, b->command->user);

@@ -49,6 +49,11 @@ struct sbckpt_job {
     const char **argv;
     int qemu_fd; /* its end of `qmp`, or -1 */
 
+    struct {
+        int swtpm_fd, qemu_fd; /* the ends of its socket until each is handed over, or -1 */
+        pid_t pid;             /* or 0 */
+    } tpm;
+
     sb_qmp qmp;
     _Atomic pid_t pid; /* 0 until QEMU is started, and -1 once it has exited */
     atomic_int first_signal;
@@ -70,6 +75,15 @@ void sb_job_drop_command(sbckpt_job *job);
 /* The command's first error, or 0. */
 int sb_job_check_command(const sbckpt_job *job, sbckpt_error *error);
 
+/* prepare.c */
+
+/* `group` gets the id of the group, if the job is a member's. */
+int sb_job_open_checkpoint(sbckpt_job *job, sbckpt_store *store, char group[SBCKPT_ID_BYTES],
+                           sbckpt_error *error);
+int sb_job_find_qemu(const sbckpt_task *task, char path[SBCKPT_PATH_BYTES], sbckpt_error *error);
+/* `more` is further options, each after a comma. */
+void sb_job_add_producer(sb_command *command, const sbckpt_job_options *options, const char *more);
+
 /* until.c. `until` is "next" or an id. `*end` changes only if it is found. */
 int sb_job_find_end(sbckpt_snapshot *checkpoint, const char *until, bool wait, sb_job_end *end,
                     sbckpt_error *error);
@@ -83,6 +97,12 @@ int sb_job_list_legs(sbckpt_job *job, sbckpt_error *error);
 int sb_job_add_joins(sbckpt_job *job, sbckpt_error *error);
 /* Takes the data of SBCKPT_JOINED. */
 void sb_job_note_join(sbckpt_job *job, json_t *joined);
+
+/* tpm.c. These do nothing if the machine has no TPM, or the user gives one. */
+
+void sb_job_connect_tpm(sbckpt_job *job);
+int sb_job_start_tpm(sbckpt_job *job, sbckpt_error *error);
+void sb_job_end_tpm(sbckpt_job *job);
 
 /* run.c */
 

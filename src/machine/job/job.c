@@ -14,8 +14,12 @@ int sbckpt_job_new(const char *id, const sbckpt_job_options *options, sbckpt_job
         return sb_fail(error, -EINVAL, "a replay needs a snapshot at which to end");
     if (!(*job = malloc(sizeof(**job))))
         return sb_fail_memory(error);
-    **job =
-        (sbckpt_job){.options = given, .given_id = id, .agent_fd = -1, .qemu_fd = -1, .qmp.fd = -1};
+    **job = (sbckpt_job){.options = given,
+                         .given_id = id,
+                         .agent_fd = -1,
+                         .qemu_fd = -1,
+                         .tpm = {-1, -1},
+                         .qmp.fd = -1};
     (*job)->intervals = given.report ? json_array() : NULL;
     return 0;
 }
@@ -41,6 +45,7 @@ void sbckpt_job_free(sbckpt_job *job)
         return;
     if (job->pid > 0 && kill(job->pid, SIGKILL) == 0)
         sb_process_wait(job->pid);
+    sb_job_end_tpm(job);
     sb_job_drop_command(job);
     sb_close_pointer(&job->qemu_fd);
     sb_qmp_close(&job->qmp);

@@ -37,8 +37,7 @@ static int kind_check(const sbckpt_info *info, bool is_exact, sbckpt_error *erro
                    info->id, info->id);
 }
 
-/* `group` gets the id of the group, if the job is a member's. */
-static int checkpoint_open(sbckpt_job *job, sbckpt_store *store, char group[SBCKPT_ID_BYTES],
+int sb_job_open_checkpoint(sbckpt_job *job, sbckpt_store *store, char group[SBCKPT_ID_BYTES],
                            sbckpt_error *error)
 {
     char awaited[SBCKPT_ID_BYTES], member[SBCKPT_ID_BYTES];
@@ -58,7 +57,7 @@ static int checkpoint_open(sbckpt_job *job, sbckpt_store *store, char group[SBCK
     return 0;
 }
 
-static int qemu_find(const sbckpt_task *task, char path[SBCKPT_PATH_BYTES], sbckpt_error *error)
+int sb_job_find_qemu(const sbckpt_task *task, char path[SBCKPT_PATH_BYTES], sbckpt_error *error)
 {
     const char *chosen = getenv("SBCKPT_QEMU");
     if (!chosen || !*chosen)
@@ -94,14 +93,14 @@ static void incoming_add(sb_command *command, const sbckpt_job_options *options,
                    keeps_vmgenid ? ",keep-vmgenid=on" : "");
 }
 
-static void producer_add(sb_command *command, const sbckpt_job_options *options)
+void sb_job_add_producer(sb_command *command, const sbckpt_job_options *options, const char *more)
 {
     const char *keep_last = sb_command_text(command, ",keep-last=%" PRIu64, options->keep_last);
-    sb_command_add(command, "-object", "sbckpt,id=sbckpt%s%s%s%s%s%s",
+    sb_command_add(command, "-object", "sbckpt,id=sbckpt%s%s%s%s%s%s%s",
                    sb_command_member(command, "series", options->series), command->store_options,
                    sb_command_member(command, "interval", options->interval),
                    options->append ? ",append=on" : "", options->keep_last ? keep_last : "",
-                   sb_command_member(command, "keep-within", options->keep_within));
+                   sb_command_member(command, "keep-within", options->keep_within), more);
 }
 
 /*
@@ -133,10 +132,11 @@ static void command_draw(sbckpt_job *job, const char *id)
                         options->hold ? "hold" : "report");
     if (job->agent_fd >= 0)
         sb_command_connect_agent(command, job->agent_fd);
+    sb_job_connect_tpm(job);
     sb_command_add_machine(command);
     incoming_add(command, options, id);
     if (options->series)
-        producer_add(command, options);
+        sb_job_add_producer(command, options, "");
 }
 
 static void replay_add(sbckpt_job *job)
@@ -190,8 +190,8 @@ int sbckpt_job_prepare(sbckpt_job *job, sbckpt_store *store, sbckpt_error *error
 {
     const sbckpt_job_options *options = &job->options;
     char group[SBCKPT_ID_BYTES], program[SBCKPT_PATH_BYTES];
-    SB_TRY(checkpoint_open(job, store, group, error));
-    SB_TRY(qemu_find(options->task, program, error));
+    SB_TRY(sb_job_open_checkpoint(job, store, group, error));
+    SB_TRY(sb_job_find_qemu(options->task, program, error));
     command_draw(job, options->member ? group : job->id);
     SB_TRY(sb_job_check_command(job, error));
 

@@ -21,13 +21,16 @@
 static int qemu_spawn(sbckpt_job *job, pid_t *pid, sbckpt_error *error)
 {
     SB_AUTO_CLOSE int qemu_fd = sb_steal_fd(&job->qemu_fd);
+    SB_AUTO_CLOSE int tpm_fd = sb_steal_fd(&job->tpm.qemu_fd);
     const sb_command *command = &job->command;
-    sb_descriptor inherited[SB_COMMAND_FILES_MAX + 2] = {{qemu_fd, qemu_fd}};
+    sb_descriptor inherited[SB_COMMAND_FILES_MAX + 3] = {{qemu_fd, qemu_fd}};
     size_t count = 1;
     for (size_t i = 0; i < command->file_count; i++)
         inherited[count++] = (sb_descriptor){command->files[i].fd, command->files[i].fd};
     if (job->agent_fd >= 0)
         inherited[count++] = (sb_descriptor){job->agent_fd, job->agent_fd};
+    if (tpm_fd >= 0)
+        inherited[count++] = (sb_descriptor){tpm_fd, tpm_fd};
     return sb_process_start(job->argv, inherited, count, pid, error);
 }
 
@@ -36,6 +39,7 @@ int sbckpt_job_start(sbckpt_job *job, sbckpt_error *error)
     if (!job->argv || job->qemu_fd < 0)
         return sb_fail(error, -EINVAL, "the job of %s is not prepared to start", job->given_id);
     pid_t pid;
+    SB_TRY(sb_job_start_tpm(job, error));
     SB_TRY(qemu_spawn(job, &pid, error));
     sb_command_files_fill(&job->command);
     if (job->command.error.code != 0) {

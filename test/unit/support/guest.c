@@ -2,6 +2,7 @@
 /* The store, RAM and vCPUs of the test machine. */
 #include "support/guest.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "catalog/store.h"
@@ -52,12 +53,16 @@ static sbckpt_ram_block block_map(const char *name, uint64_t pages, guest_option
     assert_ptr_not_equal(room, MAP_FAILED);
     munmap(room, size + HUGE_BYTES);
     uint8_t *address = room + -(uintptr_t)room % HUGE_BYTES;
-    int flags = (options.shared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS;
-    address = mmap(address, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    int fd = options.own_file ? memfd_create(name, MFD_CLOEXEC) : -1;
+    assert_true(!options.own_file || ftruncate(fd, (off_t)size) == 0);
+    int flags = (options.shared ? MAP_SHARED : MAP_PRIVATE) | (fd < 0 ? MAP_ANONYMOUS : 0);
+    address = mmap(address, size, PROT_READ | PROT_WRITE, flags, fd, 0);
     assert_ptr_not_equal(address, MAP_FAILED);
     madvise(address, size, options.small_pages ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
     return SBCKPT_INIT(sbckpt_ram_block, .name = name, .address = address, .size_bytes = size,
-                       .anonymous = !options.shared, .shareable = options.shareable);
+                       .anonymous = !options.shared && fd < 0, .has_file = fd >= 0, .fd = fd,
+                       .shareable = options.shareable,
+                       .file_use = fd < 0 ? SBCKPT_FILE_WRITTEN_BY_OTHERS : SBCKPT_FILE_OWN);
 }
 
 static void note_fatal(void *opaque, const sbckpt_error *cause)
@@ -94,6 +99,9 @@ void guest_free(guest *vm)
     assert_ok(sbckpt_disk_close(vm->disk, &test_error));
     sbckpt_rewinder_free(vm->rewinder);
     sbckpt_pager_free(vm->pager);
+    for (size_t i = 0; i < SB_COUNT(vm->blocks); i++)
+        if (vm->blocks[i].file_use == SBCKPT_FILE_OWN)
+            close(vm->blocks[i].fd);
     munmap(vm->blocks[0].address, GUEST_PAGES * SB_PAGE);
     munmap(vm->blocks[1].address, GUEST_ROM_PAGES * SB_PAGE);
     for (size_t i = 0; i < GUEST_SNAPSHOTS_MAX; i++)
@@ -133,9 +141,17 @@ void guest_write(guest *vm, uint64_t first, uint64_t count)
         write_page(vm, page, test_random(&vm->seed));
 }
 
+bool guest_can_discard(const guest *vm)
+{
+    return vm->blocks[0].anonymous || vm->blocks[0].file_use == SBCKPT_FILE_OWN;
+}
+
 void guest_discard(guest *vm, uint64_t first, uint64_t count)
 {
     sbckpt_pager_discard_begin(vm->pager, guest_page(vm, first), count * SB_PAGE);
+    if (vm->blocks[0].file_use == SBCKPT_FILE_OWN)
+        fallocate(vm->blocks[0].fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  (off_t)(first * SB_PAGE), (off_t)(count * SB_PAGE));
     madvise(guest_page(vm, first), count * SB_PAGE, MADV_DONTNEED);
     sbckpt_pager_discard_end(vm->pager, guest_page(vm, first), count * SB_PAGE);
     memset(vm->shadow + first * SB_PAGE, 0, count * SB_PAGE);
@@ -181,7 +197,7 @@ static void *run_vcpu(void *opaque)
             uint64_t page = test_random(&seed) % (vm->hot_pages / 2) * 2 + parity;
             if (!guest_reads_right(vm, page, 1))
                 vm->is_corrupt = true;
-            if (!vm->blocks[0].anonymous || test_random(&seed) % 64 != 0)
+            if (!guest_can_discard(vm) || test_random(&seed) % 64 != 0)
                 write_page(vm, page, test_random(&seed));
             else
                 guest_discard(vm, page, 1);

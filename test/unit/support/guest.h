@@ -24,7 +24,8 @@ typedef void guest_hook(guest *vm);
 
 typedef struct guest_options {
     bool small_pages;
-    bool shared; /* RAM is not anonymous */
+    bool shared;   /* RAM is not anonymous */
+    bool own_file; /* it maps a memfd, privately unless it is `shared` */
     bool shareable;
     bool no_userfaultfd, allow_user_mode;
     uint64_t page_timeout_ns;
@@ -85,6 +86,7 @@ void guest_finish(guest *vm);
 
 uint8_t *guest_page(const guest *vm, uint64_t page);
 void guest_write(guest *vm, uint64_t first, uint64_t count); /* new contents for each page */
+bool guest_can_discard(const guest *vm);
 void guest_discard(guest *vm, uint64_t first, uint64_t count);
 bool guest_reads_right(const guest *vm, uint64_t first, uint64_t count);
 

@@ -68,6 +68,8 @@ static int options_check(cli *c, const sbckpt_job_options *options)
         CLI_TRY(sbckpt_series_name_check(options->member, &c->error));
     if (options->deadline && !options->member)
         return cli_fail_usage(c, "--deadline needs --member");
+    if (cli_text(c, "folder") && !cli_text(c, "libvirt"))
+        return cli_fail_usage(c, "--folder needs --libvirt");
     CLI_TRY(cli_duration(c, "keep-within", &unused_ns));
     CLI_TRY(cli_duration(c, "deadline", &unused_ns));
     return cli_duration(c, "interval", &unused_ns);
@@ -118,9 +120,24 @@ static int command_print(cli *c, const char *const *argv)
     return 0;
 }
 
+static int domain_start(cli *c, sbckpt_job *job, const char *name)
+{
+    char *xml;
+    CLI_TRY(sbckpt_job_start_domain(job, c->store, name, cli_text(c, "folder"), &xml, &c->error));
+    int result = 0;
+    if (c->json)
+        result = output_json(c, json_pack("{ss ss}", "domain", name, "xml", xml));
+    else if (cli_flag(c, "dry-run"))
+        fputs(xml, stdout);
+    free(xml);
+    return result;
+}
+
 static int job_run(cli *c, sbckpt_job *job)
 {
     CLI_TRY(cli_store_open(c));
+    if (cli_text(c, "libvirt"))
+        return domain_start(c, job, cli_text(c, "libvirt"));
     CLI_TRY(sbckpt_job_prepare(job, c->store, &c->error));
     if (cli_flag(c, "dry-run"))
         return command_print(c, sbckpt_job_get_command(job));
@@ -151,7 +168,10 @@ static int report_write(cli *c, sbckpt_job *job, int result)
 static int run(cli *c)
 {
     CLI_TRY(cli_qemu_prepare(c));
-    signals_catch();
+    if (cli_text(c, "libvirt"))
+        cli_catch_signals();
+    else
+        signals_catch();
 
     sbckpt_job_options options;
     sbckpt_job *job;
@@ -206,7 +226,9 @@ const cli_command command_restore = {
             {"deadline", "DURATION", "for the other members to get there (default: 5m)"},
             {"step-clock", NULL, "move the guest's clocks on by the time since the checkpoint"},
             {"keep-vmgenid", NULL, "do not tell the guest that it is a copy"},
-            {"dry-run", NULL, "print QEMU's command, and run nothing"},
+            {"libvirt", "NAME", "start it as a new libvirt domain, and return"},
+            {"folder", "DIR", "to make for that domain's disks (default: among libvirt's images)"},
+            {"dry-run", NULL, "print QEMU's command or the domain's XML, and run nothing"},
             {0},
         },
     .run = run,

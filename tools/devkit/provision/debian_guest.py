@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
-"""A stock Debian 12 on a disk that a BIOS boots, for the faults that the small guest hides.
+"""A stock Debian 12 on a disk that a BIOS or UEFI boots, for the faults that the small guest hides.
 
-It has systemd, the generic kernel, sshd, gcc and the guest agent, and the files of test/debian.
+It has systemd, the generic kernel, sshd, gcc, the guest agent, cloud-init and the TPM's tools, and
+the files of test/debian.
 """
 
 import os
@@ -19,6 +20,7 @@ _OVERLAY = paths.ROOT / "test/debian"
 _PACKAGES = """
     systemd-sysv udev dbus linux-image-amd64 zstd grub-pc-bin e2fsprogs procps
     openssh-server iproute2 isc-dhcp-client qemu-guest-agent
+    grub-efi-amd64-signed shim-signed cloud-init tpm2-tools libtss2-tcti-device0
     gcc libc6-dev libstb-dev sqlite3 xz-utils
 """
 _GRUB = "/usr/lib/grub/i386-pc"
@@ -29,6 +31,9 @@ _IN_GUEST = """
 """
 _SECTOR_BYTES, _BOOT_CODE_BYTES = 512, 440
 _PARTITION_START, _DISK_BYTES = 1 << 20, 3 << 30
+_EFI_BYTES = 16 << 20
+_EFI_START = _DISK_BYTES - _EFI_BYTES
+_EFI_CONFIG = "search --label root --set root; configfile /boot/grub/grub.cfg"
 
 
 class Debian(NamedTuple):
@@ -75,12 +80,19 @@ def _make_disk(archive: Path, root: Path, disk: Path) -> None:
     root.mkdir()
     disk.touch()
     os.truncate(disk, _DISK_BYTES)
+    root_kib = (_EFI_START - _PARTITION_START) >> 10
     script = f"""
-        echo {_PARTITION_START // _SECTOR_BYTES},,L,* | /sbin/sfdisk -q "$3"
+        printf '%s\\n' {_PARTITION_START // _SECTOR_BYTES},{root_kib}K,L,* ,,U | /sbin/sfdisk -q "$3"
         tar --extract --numeric-owner --file "$1" --directory "$2"
         /sbin/mkfs.ext4 -qF -L root -d "$2" \
             -E offset={_PARTITION_START},lazy_itable_init=0,lazy_journal_init=0 \
-            "$3" {(_DISK_BYTES - _PARTITION_START) >> 10}k
+            "$3" {root_kib}k
+        efi=$3@@{_EFI_START}
+        mformat -i "$efi" -T {_EFI_BYTES // _SECTOR_BYTES}
+        mmd -i "$efi" EFI EFI/BOOT EFI/debian
+        mcopy -i "$efi" "$2/usr/lib/shim/shimx64.efi.signed" ::EFI/BOOT/BOOTX64.EFI
+        mcopy -i "$efi" "$2/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" ::EFI/BOOT/grubx64.efi
+        echo '{_EFI_CONFIG}' | mcopy -i "$efi" - ::EFI/debian/grub.cfg
     """
     run("fakeroot", "sh", "-efc", script, "sh", archive, root, disk)
     with disk.open("r+b") as file:

@@ -39,10 +39,13 @@ _PROGRAMS = (
     "storage-daemon/qemu-storage-daemon",
 )
 _OWN_PLUGIN = "sbckpt/libblocks.so"
+# As modules, RBD and SPICE cost a QEMU that does not use them no time to load their libraries.
 _ENABLED = """
     werror kvm tcg plugins tools pixman vnc slirp rbd linux-aio fuse fuse-lseek zstd avx2 avx512bw
     malloc-trim vhost-kernel vhost-net vhost-user vhost-user-blk-server
     bochs bzip2 cloop dmg qcow1 qed parallels vdi vhdx vmdk vpc
+    modules attr cap-ng gnutls linux-io-uring numa png seccomp spice spice-protocol tpm usb-redir
+    virtfs
 """
 _DISABLED = "debug-info docs download install-blobs qom-cast-debug"
 _CONFIGURE = (
@@ -50,6 +53,7 @@ _CONFIGURE = (
     "--cc=ccache cc",
     f"-Dpkg_config_path={_STAGE}/lib/pkgconfig",
     "--target-list=x86_64-softmmu",
+    "--libdir=lib",
     "--without-default-features",
     "--extra-cflags=-g1",  # line numbers for gdb and perf, at little cost in build time
     *(f"--disable-{feature}" for feature in _DISABLED.split()),
@@ -142,7 +146,7 @@ def _configure() -> None:
 
 def _compile() -> None:
     say(f"building QEMU in {paths.QEMU_BUILD}")
-    _run_in_build("ninja", *_PROGRAMS, "contrib-plugins", _OWN_PLUGIN, show=True)
+    _run_in_build("ninja", *_PROGRAMS, "modules", "contrib-plugins", _OWN_PLUGIN, show=True)
 
 
 def _collect(result: Path) -> None:
@@ -157,6 +161,8 @@ def _collect(result: Path) -> None:
         contributed = (paths.QEMU_BUILD / "contrib/plugins").glob("*.so")
         for plugin in (*contributed, paths.QEMU_BUILD / _OWN_PLUGIN):
             copy_if_changed(plugin, plugins / plugin.name)
+        for module in paths.QEMU_BUILD.glob("*.so"):
+            copy_if_changed(module, plugins.parent / module.name)
         prefix.rename(result)
 
 

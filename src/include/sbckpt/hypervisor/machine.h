@@ -76,7 +76,7 @@ typedef struct sbckpt_drive {
     bool is_read_only;
     const sbckpt_value *flash; /* the bank that it backs; optional */
 
-    const char *volume; /* of an sbckpt drive; optional */
+    const char *volume; /* optional: the checkpoint may not hold it */
     bool discards, skips_free;
     bool has_window; /* false if the description does not say what part the device sees */
     const sbckpt_value *window_offset, *window_size; /* optional */
@@ -118,6 +118,7 @@ typedef struct sbckpt_machine {
     const sbckpt_device *devices;
     const sbckpt_global *globals;
     const sbckpt_drive *drives;
+    const char *tpm; /* its version; optional */
 } sbckpt_machine;
 
 /*

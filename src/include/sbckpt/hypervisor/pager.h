@@ -16,6 +16,13 @@
 
 typedef struct sbckpt_pager sbckpt_pager;
 
+/* What other processes may do with the file of a block. */
+typedef enum sbckpt_file_use {
+    SBCKPT_FILE_WRITTEN_BY_OTHERS = 0, /* it is loaded eagerly, and saved by copying */
+    SBCKPT_FILE_READ_BY_OTHERS = 1,    /* it may be write-protected */
+    SBCKPT_FILE_OWN = 2,               /* it may also be emptied, and loaded lazily */
+} sbckpt_file_use;
+
 /* One block of guest RAM. Its volume is "ram/NAME". */
 typedef struct sbckpt_ram_block {
     size_t size;
@@ -24,7 +31,7 @@ typedef struct sbckpt_ram_block {
     uint64_t size_bytes; /* in use now; whole pages */
     /*
      * Private, anonymous memory: not shared, file-backed or hugetlb, and not
-     * pinned for a device. Any other is loaded eagerly and saved by copying. A
+     * pinned for a device. It may be write-protected, and loaded lazily. A
      * producer marks this kind MADV_UNMERGEABLE, and it must then stay so.
      */
     bool anonymous;
@@ -40,6 +47,8 @@ typedef struct sbckpt_ram_block {
      * not written with this user's other copies. That drops any madvise() and memory policy.
      */
     bool shareable;
+    /* It counts only for a file of tmpfs, or of hugetlbfs with pages of 2 MiB. */
+    sbckpt_file_use file_use;
 } sbckpt_ram_block;
 
 typedef enum sbckpt_load {
@@ -138,6 +147,12 @@ SBCKPT_API void sbckpt_pager_forget_writes(sbckpt_pager *pager);
  */
 SBCKPT_API void sbckpt_pager_discard_begin(sbckpt_pager *pager, void *address, size_t length_bytes);
 SBCKPT_API void sbckpt_pager_discard_end(sbckpt_pager *pager, void *address, size_t length_bytes);
+
+/*
+ * Call before another process is given the file of the block at `address`. It waits until all of
+ * the block is loaded, and ends its write protection for good. Accepts NULL, and unknown blocks.
+ */
+SBCKPT_API void sbckpt_pager_expose(sbckpt_pager *pager, void *address);
 
 /*
  * Call before the block at `address` is unmapped; it cannot be one that a

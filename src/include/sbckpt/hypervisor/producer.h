@@ -20,6 +20,7 @@
 #define SBCKPT_HYPERVISOR_PRODUCER_H
 
 #include <sbckpt/disk.h>
+#include <sbckpt/hypervisor/external.h>
 #include <sbckpt/hypervisor/pager.h>
 #include <sbckpt/writer.h>
 
@@ -40,8 +41,12 @@ typedef enum sbckpt_save_kind {
  */
 SBCKPT_API void sbckpt_parts_add_ram(sbckpt_parts *parts, const sbckpt_ram_block *block);
 
-/* The volume "disk/DRIVE". */
+/* The volume "disk/DRIVE". If `drive` starts with "medium/", it is the volume's whole name. */
 SBCKPT_API void sbckpt_parts_add_disk(sbckpt_parts *parts, const char *drive, sbckpt_disk *disk);
+
+/* The same for a drive that the host keeps. It counts as a disk below. */
+SBCKPT_API void sbckpt_parts_add_external(sbckpt_parts *parts, const char *drive,
+                                          sbckpt_external *external, uint64_t size_bytes);
 
 /* A small volume, such as "state" or "machine", from either callback. It is copied. */
 SBCKPT_API void sbckpt_parts_add_bytes(sbckpt_parts *parts, const char *name, const void *data,

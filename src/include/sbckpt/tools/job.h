@@ -75,6 +75,15 @@ SBCKPT_API void sbckpt_job_free(sbckpt_job *job);
  */
 SBCKPT_API int sbckpt_job_prepare(sbckpt_job *job, sbckpt_store *store, sbckpt_error *error);
 
+/*
+ * In the place of preparing and starting: defines and starts the libvirt domain `name`, which is
+ * then libvirt's alone. Its disks are new files in `folder`, which must not exist; if that is NULL,
+ * in one of that name among libvirt's images. A failure leaves nothing, and neither does a dry run.
+ * `xml` may be NULL, and otherwise gets the domain's, for free().
+ */
+SBCKPT_API int sbckpt_job_start_domain(sbckpt_job *job, sbckpt_store *store, const char *name,
+                                       const char *folder, char **xml, sbckpt_error *error);
+
 /* The program and its arguments, and then NULL. The job owns them, until it is started. */
 SBCKPT_API const char *const *sbckpt_job_get_command(const sbckpt_job *job);
 
