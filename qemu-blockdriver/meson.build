@@ -27,6 +27,7 @@ if have_block
     'capture/first-checkpoint.c',
     'capture/group-start.c',
     'capture/host.c',
+    'capture/may-migrate.c',
     'capture/migration.c',
     'capture/object.c',
     'capture/outgoing.c',

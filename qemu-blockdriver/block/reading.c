@@ -17,7 +17,7 @@
 
 typedef struct Reading {
     SbckptWatch *watch;
-    const sbckpt_external_range *ranges;
+    const SbckptRange *ranges;
     size_t count;
     uint64_t *zeros;        /* if these are to be counted instead */
     BlockBackend *blk;
@@ -30,7 +30,7 @@ typedef struct Reading {
 typedef struct RangeTask {
     AioTask task;
     BdrvChild *link;
-    const sbckpt_external_range *range;
+    const SbckptRange *range;
 } RangeTask;
 
 static int coroutine_fn GRAPH_RDLOCK range_task_run(AioTask *task)
@@ -48,8 +48,8 @@ static int coroutine_fn ranges_read(Reading *reading)
     for (size_t i = 0; i < reading->count; i++) {
         RangeTask *task = g_new(RangeTask, 1);
 
-        *task = (RangeTask) { .task.func = range_task_run, .link = reading->link,
-                              .range = &reading->ranges[i] };
+        *task = (RangeTask) { .task.func = range_task_run,
+                              .link = reading->link, &reading->ranges[i] };
         aio_task_pool_start_task(pool, &task->task);
     }
     aio_task_pool_wait_all(pool);
@@ -112,13 +112,13 @@ static int reading_await(Reading *reading, sbckpt_error *error)
                              strerror(-reading->ret));
 }
 
-int sbqemu_watch_read(void *watch, const sbckpt_external_range *ranges,
+int sbqemu_watch_read(void *watch, const SbckptRange *ranges,
                       size_t count, sbckpt_error *error)
 {
     return reading_await(&(Reading) { watch, ranges, count }, error);
 }
 
-int sbqemu_watch_find_zeros(void *watch, sbckpt_external_range *range,
+int sbqemu_watch_find_zeros(void *watch, SbckptRange *range,
                             sbckpt_error *error)
 {
     uint64_t zeros = 0;

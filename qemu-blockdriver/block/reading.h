@@ -6,9 +6,9 @@
 #include "sbckpt/block/watched.h"
 
 /* The callbacks of an external drive, whose opaque is an SbckptWatch. */
-int sbqemu_watch_read(void *watch, const sbckpt_external_range *ranges,
+int sbqemu_watch_read(void *watch, const SbckptRange *ranges,
                       size_t count, sbckpt_error *error);
-int sbqemu_watch_find_zeros(void *watch, sbckpt_external_range *range,
+int sbqemu_watch_find_zeros(void *watch, SbckptRange *range,
                             sbckpt_error *error);
 
 #endif

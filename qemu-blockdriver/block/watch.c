@@ -27,14 +27,14 @@ static BdrvChild *GRAPH_RDLOCK link_below_filters(BdrvChild *link)
 }
 
 int coroutine_fn sbqemu_co_read_range(BdrvChild *link,
-                                      const sbckpt_external_range *range)
+                                      const SbckptRange *range)
 {
     return bdrv_co_pread(link_below_filters(link), range->offset,
                          range->length_bytes, range->data, 0);
 }
 
 uint64_t coroutine_fn sbqemu_co_count_zeros(BdrvChild *link,
-                                            const sbckpt_external_range *range)
+                                            const SbckptRange *range)
 {
     uint64_t zeros = 0;
 
@@ -54,8 +54,8 @@ uint64_t coroutine_fn sbqemu_co_count_zeros(BdrvChild *link,
 }
 
 typedef struct Keeping {
-    sbckpt_external *external;
-    const sbckpt_external_range *range;
+    SbckptExternal *external;
+    const SbckptRange *range;
 } Keeping;
 
 static int keep_in_thread(void *opaque)
@@ -68,7 +68,7 @@ static int keep_in_thread(void *opaque)
 
 /* Keeps the start of @range, and shortens it to that. */
 static int coroutine_fn GRAPH_RDLOCK range_keep(BdrvChild *link,
-                                                sbckpt_external_range *range)
+                                                SbckptRange *range)
 {
     Keeping keeping = { link->watch->external, range };
     QEMU_AUTO_VFREE char *buffer = NULL;
@@ -96,7 +96,7 @@ void coroutine_fn sbqemu_co_will_change(BdrvChild *link, int64_t offset,
                                         int64_t bytes)
 {
     SbckptWatch *watch = qatomic_load_acquire(&link->watch);
-    sbckpt_external_range range = { offset };
+    SbckptRange range = { offset };
 
     if (!watch) {
         return;

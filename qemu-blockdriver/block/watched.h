@@ -10,10 +10,13 @@
 #include "sbckpt/block/watch.h"
 #include "sbckpt/stores.h"
 
+typedef sbckpt_external SbckptExternal;
+typedef sbckpt_external_range SbckptRange;
+
 /* It lasts until @external is released, which may be after the watch ends. */
 struct SbckptWatch {
     BlockBackend *blk;      /* NULL once it has ended */
-    sbckpt_external *external;
+    SbckptExternal *external;
     char *id;               /* of the drive, which it keeps as nodes change */
     char *digest;           /* of a medium, when it was last listed */
 };
@@ -35,9 +38,9 @@ uint64_t sbqemu_watches_count_changes(void);
  * could throttle or record the requests.
  */
 int coroutine_fn GRAPH_RDLOCK
-sbqemu_co_read_range(BdrvChild *link, const sbckpt_external_range *range);
+sbqemu_co_read_range(BdrvChild *link, const SbckptRange *range);
 /* How many bytes at the start of @range are known to be zeros. */
 uint64_t coroutine_fn GRAPH_RDLOCK
-sbqemu_co_count_zeros(BdrvChild *link, const sbckpt_external_range *range);
+sbqemu_co_count_zeros(BdrvChild *link, const SbckptRange *range);
 
 #endif

@@ -94,10 +94,11 @@ bool sbqemu_dump(const char *dir, Error **errp)
     }
     SBCKPT_FOR_EACH_BACKEND(blk) {
         g_autofree char *name = sbqemu_external_volume_name(blk);
+        Source source = { name, name ? blk_getlength(blk) : 0,
+                          .external = blk };
 
         if (name && blk_supports_write_perm(blk) &&
-            !source_dump(&(Source) { name, bdrv_getlength(blk_bs(blk)),
-                                     .external = blk }, dir, errp)) {
+            !source_dump(&source, dir, errp)) {
             return false;
         }
     }

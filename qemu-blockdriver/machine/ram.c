@@ -14,7 +14,6 @@
 #include "qemu/timer.h"
 #include "sbckpt/hooks.h"
 #include "sbckpt/machine/ram.h"
-#include "sbckpt/machine/user-files.h"
 #include "system/hostmem.h"
 #include "system/system.h"
 #include "system/tcg.h"
@@ -162,6 +161,23 @@ static HostMemoryBackend *block_backend(RAMBlock *block)
                                                     TYPE_MEMORY_BACKEND);
 }
 
+/* Whether no other process can find the block's file by itself. */
+static bool file_is_hidden(RAMBlock *block)
+{
+    g_autofree char *path = NULL;
+    struct stat file;
+
+    if (fstat(block->fd, &file) < 0 || file.st_nlink > 0) {
+        return false;
+    }
+    if (!qemu_ram_is_named_file(block)) {
+        return true;
+    }
+    /* Any other path may lead to a descriptor of another process. */
+    path = object_property_get_str(block->mr->owner, "mem-path", NULL);
+    return path && g_file_test(path, G_FILE_TEST_IS_DIR);
+}
+
 /* Huge pages that were preallocated might not be had again once given back. */
 static sbckpt_file_use block_file_use(RAMBlock *block)
 {
@@ -171,7 +187,7 @@ static sbckpt_file_use block_file_use(RAMBlock *block)
         (is_exposed && qemu_ram_is_shared(block))) {
         return SBCKPT_FILE_WRITTEN_BY_OTHERS;
     }
-    if (!sbqemu_ram_file_is_hidden(block) ||
+    if (!file_is_hidden(block) ||
         (backend->prealloc && block->page_size > SBCKPT_PAGE_BYTES)) {
         return SBCKPT_FILE_READ_BY_OTHERS;
     }

@@ -17,7 +17,6 @@
 #include "sbckpt/machine/user-files.h"
 
 static GSList *created_files;   /* of struct stat */
-static GSList *detached_blocks;
 static bool are_detached;
 
 bool sbqemu_flash_is_private(BlockBackend *blk)
@@ -55,23 +54,6 @@ static bool file_is_ours(int fd)
     return file.st_nlink == 0;
 }
 
-bool sbqemu_ram_file_is_hidden(RAMBlock *block)
-{
-    g_autofree char *path = NULL;
-    struct stat file;
-
-    if (fstat(block->fd, &file) < 0 || file.st_nlink > 0) {
-        return false;
-    }
-    if (!qemu_ram_is_named_file(block) ||
-        g_slist_find(detached_blocks, block)) {
-        return true;
-    }
-    /* Otherwise the path may lead to a descriptor of another process. */
-    path = object_property_get_str(block->mr->owner, "mem-path", NULL);
-    return path && g_file_test(path, G_FILE_TEST_IS_DIR);
-}
-
 /* A private mapping shows nothing in its file, and a memfd can be paged. */
 static bool block_must_detach(RAMBlock *block)
 {
@@ -98,7 +80,7 @@ static bool block_detach(RAMBlock *block, Error **errp)
                  MAP_FIXED | sharing, fd, block->fd_offset) != MAP_FAILED &&
             dup3(fd, block->fd, O_CLOEXEC) >= 0;
     if (moved) {
-        detached_blocks = g_slist_prepend(detached_blocks, block);
+        block->flags &= ~RAM_NAMED_FILE;
         qemu_madvise(block->host, block->max_length, QEMU_MADV_HUGEPAGE);
         sbqemu_ram_advise(block);
     } else {

@@ -20,7 +20,4 @@ int sbqemu_user_files_detach(sbckpt_error *error);
 bool sbqemu_user_files_allow_rewind(Error **errp);
 void sbqemu_user_files_detach_flash(void);
 
-/* Whether no other process can find the file of @block by itself. */
-bool sbqemu_ram_file_is_hidden(RAMBlock *block);
-
 #endif

@@ -182,10 +182,11 @@ bool sb_map_set(sb_map *map, uint64_t page, uint64_t count, const sb_slot *list,
 
 static bool entry_forget(const map_edit *edit, sb_map_entry *entry, unsigned level, uint64_t start)
 {
-    if (level == 0 || !node_of(entry) ||
-        (edit_covers(edit, level, start) && entry->generation <= edit->generation)) {
-        if (entry->generation <= edit->generation)
-            entry_clear(edit->slots, entry);
+    bool is_old = entry->generation <= edit->generation;
+    if (entry->value == 0 || (!node_of(entry) && !is_old))
+        return true;
+    if (is_old && edit_covers(edit, level, start)) {
+        entry_clear(edit->slots, entry);
         return true;
     }
     map_node *node = node_own(edit->slots, entry);

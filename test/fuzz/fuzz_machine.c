@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /*
- * Each input is a checkpoint's description of its machine, from which QEMU's command is drawn up,
- * and which is compared with other machines. A stand-in for the library serves it as every volume
- * of the checkpoint.
+ * Each input is a checkpoint's description of its machine, from which QEMU's command and a domain
+ * are drawn up, and which is compared with other machines. A stand-in for the library serves it as
+ * every volume of the checkpoint.
  */
 #include "fuzz.h"
-#include "machine/command/command.h"
+#include "machine/libvirt/domain.h"
 #include "support/machine_sample.h"
 
 static sb_bytes input;
@@ -78,9 +78,28 @@ static sbckpt_error description_try(sb_bytes description)
     return command.error;
 }
 
+/* Text that had escaped would leave a bracket or a quote unpaired, or bring in an element. */
+static void domain_try(void)
+{
+    sb_domain domain = {.name = "vm", .folder = "/vm", .emulator = "/qemu", .location = "dir:/a"};
+    sb_command_open(&domain.command, NULL, 0, NULL);
+    sb_domain_add_machine(&domain);
+    bool is_in_tag = false, is_quoted = false;
+    for (const char *next = sb_domain_write(&domain); *next && !domain.command.error.code; next++) {
+        if (*next == '<' || *next == '>') {
+            assert(is_in_tag == (*next == '>') && !is_quoted);
+            is_in_tag = !is_in_tag;
+        }
+        is_quoted ^= *next == '\'';
+        assert(*next != '"' && (is_in_tag || !is_quoted));
+    }
+    sb_domain_close(&domain);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length)
 {
     description_try((sb_bytes){data, length});
+    domain_try();
     return 0;
 }
 

@@ -15,7 +15,13 @@ import pytest
 
 from devkit import paths
 from devkit.harness.node import GUEST_READY, KERNEL_ARGUMENTS
-from guests import assert_equals_reference, producer, reference_checkpoint, rewind_and_compare
+from guests import (
+    assert_equals_reference,
+    producer,
+    reference_checkpoint,
+    refused,
+    rewind_and_compare,
+)
 
 ALLOWED_DEVICE = 2
 SLOW_S = 240
@@ -123,6 +129,7 @@ RIGS = {
     .card(*EEPRO100.split(), "i82562", "i82801"),
     "screens": Rig("bochs virtio_pci virtio_gpu", kernel_options="video=640x480 fbcon=map:9")
     .screen("VGA", "secondary-vga", "bochs-display", "virtio-gpu-pci"),
+    "qxl": Rig("qxl", kernel_options="video=640x480 fbcon=map:9").screen("qxl-vga", "qxl"),
     "piix3": Rig(f"{SCSI} ata_piix floppy cirrus", "-machine q35", "fbcon=map:9")
     .add("piix3-ide,id=pata", "isa-fdc")
     .disk("ide-hd,bus=pata.0", "floppy")
@@ -140,6 +147,8 @@ RIGS = {
 
 # Linux for x86-64 has no driver for it, so test_device_state.py drives it.
 DRIVEN_BY_HAND = {"ne2k_isa"}
+# No checkpoint is taken while Linux works these.
+SHARES = set(variants("virtio-9p-pci"))
 
 
 def test_every_storage_network_and_display_device_that_is_accepted_is_exercised(node):
@@ -156,7 +165,7 @@ def test_every_storage_network_and_display_device_that_is_accepted_is_exercised(
     exercised = {device.split(",")[0] for rig in RIGS.values() for device in rig.devices}
 
     assert {"ide-hd", "e1000", "VGA"} <= accepted
-    assert accepted - exercised == DRIVEN_BY_HAND
+    assert accepted - exercised == DRIVEN_BY_HAND | SHARES
 
 
 def boot(node, rig):
@@ -240,6 +249,18 @@ def test_devices_under_load_are_captured_whole(node, dir_store, name):
         copy = node.restore(vm.checkpoint(), qemu=["-S"])
         assert all(len(set(picture[100:])) > 1 for picture in shown)
         assert screenshots(node, copy, rig) == shown
+
+
+@pytest.mark.long
+def test_a_share_is_refused_by_name_while_it_is_mounted(node, dir_store):
+    vm = boot(node, Rig("", "-virtfs local,path=.,mount_tag=results,security_model=none"))
+    mount = "mount -t 9p -o trans=virtio results /mnt"
+    vm.run(f"for module in virtio_pci 9pnet_virtio 9p; do modprobe $module; done; {mount}")
+    refused(vm, "mounted in the guest using mount_tag 'results'", "sbckpt-save")
+    vm.run("umount /mnt")
+
+    share = ("-fsdev", "local,id=results,path=.,security_model=none")
+    assert "base.raw" in node.restore(vm.checkpoint(), qemu=share).run(f"{mount}; ls /mnt")
 
 
 @pytest.mark.long

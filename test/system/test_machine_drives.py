@@ -106,10 +106,14 @@ def restore_with(node, snapshot, medium, status):
     return node.run("cpstore", *arguments, status=status).stderr
 
 
-def test_another_medium_of_the_same_size_is_refused(node, dir_store):
-    vm = node.qemu(*BARE, "-cdrom", make_medium(node, "a.iso"), *producer("run"))
+@pytest.mark.parametrize(("media_max", "is_held"), [("4M", True), ("3M", False)])
+def test_another_medium_of_the_same_size_is_refused(node, dir_store, media_max, is_held):
+    medium = make_medium(node, "a.iso")
+    vm = node.qemu(*BARE, "-cdrom", medium, *producer("run", f"media-max={media_max}"))
     snapshot = vm.checkpoint()
     vm.kill()
+    alone = node.run("cpstore", "restore", snapshot, "--until", "1ms", status=0 if is_held else 2)
+    assert ("not in the store" in alone.stderr) != is_held
 
     assert "other contents" in restore_with(node, snapshot, make_medium(node, "b.iso", b"b"), 1)
     restore_with(node, snapshot, "a.iso", 0)

@@ -2,6 +2,7 @@
 """What a distribution's QEMU has, and so an existing command line may use."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -155,3 +156,47 @@ def test_ram_in_a_file_is_protected_and_loaded_lazily(
     assert_stays_sound(copy)
     copy.kill()
     restore_and_compare(node, snapshot, *ram(backend))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("share", ["on", "off"])
+def test_huge_pages_are_protected_and_loaded_lazily(kvm_host, share):
+    """In a machine of our own, since that needs a pool of them."""
+    backend = f"memory-backend-memfd,id=ram,size=128M,hugetlb=on,share={share}"
+    output = kvm_host.run(
+        f"""
+        cpstore init
+        echo 140 >/proc/sys/vm/nr_hugepages
+        machine="-object {backend} -M memory-backend=ram"
+        checks=x-reference=2:3:4,x-reference-dir=reference
+        check() {{
+            for number in 1 2 3 4; do cpstore commit $1; done
+            for number in 2 3 4; do
+                cpstore export $1@$number ram --force --volume ram/ram
+                cmp ram reference/$1@$number/ram%2Fram
+            done
+        }}
+        mkfifo monitor.in monitor.out
+        guest vm 'workload busy 8 0 0' $machine -object sbckpt,id=ck,series=run,$checks
+        await vm 'busy: round 1'
+        check run
+        kill -9 "$(cat vm.pid)"
+
+        guest copy 'workload busy 8 0 0' $machine -object sbckpt,id=ck,series=copy,$checks \\
+            -incoming sbckpt:run@4,load=lazy -qmp pipe:monitor
+        cat monitor.out >answers &
+        await copy 'busy: round'
+        check copy
+        printf '{{"execute": "%s"}}' qmp_capabilities query-sbckpt >monitor.in
+        until grep absent-pages answers; do sleep 1; done
+        cpstore rewind copy run@2
+        rounds=$(grep -c 'busy: round' copy.log)
+        until [ "$(grep -c 'busy: round' copy.log)" -gt $((rounds + 1)) ]; do sleep 1; done
+        kill -9 "$(cat copy.pid)"
+        cat copy.log
+        """,
+        timeout_s=1200,
+    )
+    assert "CORRUPT" not in output
+    assert '"copy-on-write": true' in output
+    assert re.search('"store-faults": [1-9]', output)

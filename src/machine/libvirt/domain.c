@@ -195,6 +195,27 @@ static void document_write(sb_domain *domain, sb_buffer *out)
     LINE(0, "</domain>");
 }
 
+void sb_domain_add_machine(sb_domain *domain)
+{
+    sb_command *command = &domain->command;
+    /* The board's own controllers come first. */
+    domain->next_index[SB_BUS_PCI] = 1;
+    domain->next_index[SB_BUS_SATA] = command->machine && sb_domain_is_q35(domain);
+    command->dry_run = true;
+    command->file_folder = domain->folder;
+    command->takes_device = sb_domain_take_device;
+    sb_command_add_machine(command);
+}
+
+void sb_domain_close(sb_domain *domain)
+{
+    sb_command_close(&domain->command);
+    sb_buffer_free(&domain->devices);
+    sb_buffer_free(&domain->overrides);
+    free(domain->files.items);
+    free(domain->controllers.items);
+}
+
 const char *sb_domain_write(sb_domain *domain)
 {
     SB_CLEANUP(sb_buffer_free) sb_buffer out = {0};

@@ -72,7 +72,11 @@ const char *sb_domain_address(sb_domain *domain, const sbckpt_device *device, sb
 /* devices.c. The command's takes_device. */
 bool sb_domain_take_device(sb_command *command, const sbckpt_device *device, json_t *options);
 
-/* domain.c. Once the command is complete, returns the XML, which the command owns. */
+/* domain.c. The caller opens the command, and sets the five texts that follow it. */
+
+void sb_domain_add_machine(sb_domain *domain);
+void sb_domain_close(sb_domain *domain);
+/* Once the command is complete, returns the XML, which the command owns. */
 const char *sb_domain_write(sb_domain *domain);
 
 #endif

@@ -52,12 +52,7 @@ static void start_undo(start *self)
 
 static void start_free(start *self)
 {
-    sb_domain *domain = &self->domain;
-    sb_command_close(&domain->command);
-    sb_buffer_free(&domain->devices);
-    sb_buffer_free(&domain->overrides);
-    free(domain->files.items);
-    free(domain->controllers.items);
+    sb_domain_close(&self->domain);
 }
 
 /* Where libvirt's default pool is. */
@@ -116,13 +111,7 @@ static int xml_draw(start *self, const char **xml)
     sb_domain *domain = &self->domain;
     sb_command *command = &domain->command;
     sbckpt_job_options options = self->job->options;
-    domain->next_index[SB_BUS_PCI] = 1; /* after the board's own */
-    if (command->machine && sb_domain_is_q35(domain))
-        domain->next_index[SB_BUS_SATA] = 1;
-    command->dry_run = true;
-    command->file_folder = domain->folder;
-    command->takes_device = sb_domain_take_device;
-    sb_command_add_machine(command);
+    sb_domain_add_machine(domain);
     options.append = true;
     if (options.series)
         sb_job_add_producer(command, &options, ",events=off,vmgenid=off");

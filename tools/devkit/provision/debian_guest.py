@@ -26,6 +26,7 @@ _PACKAGES = """
 _GRUB = "/usr/lib/grub/i386-pc"
 _IN_GUEST = """
     systemctl enable systemd-networkd
+    rm /etc/resolv.conf  # the building host's, which a guest with a way out would send queries to
     grub-mkimage -O i386-pc -o /boot/grub/core.img -p '(hd0,msdos1)/boot/grub' \
         biosdisk part_msdos ext2 normal linux
 """
@@ -82,7 +83,8 @@ def _make_disk(archive: Path, root: Path, disk: Path) -> None:
     os.truncate(disk, _DISK_BYTES)
     root_kib = (_EFI_START - _PARTITION_START) >> 10
     script = f"""
-        printf '%s\\n' {_PARTITION_START // _SECTOR_BYTES},{root_kib}K,L,* ,,U | /sbin/sfdisk -q "$3"
+        printf '%s\\n' {_PARTITION_START >> 10}K,{root_kib}K,L,* {_EFI_START >> 10}K,,U |
+            /sbin/sfdisk -q "$3"
         tar --extract --numeric-owner --file "$1" --directory "$2"
         /sbin/mkfs.ext4 -qF -L root -d "$2" \
             -E offset={_PARTITION_START},lazy_itable_init=0,lazy_journal_init=0 \
@@ -91,7 +93,8 @@ def _make_disk(archive: Path, root: Path, disk: Path) -> None:
         mformat -i "$efi" -T {_EFI_BYTES // _SECTOR_BYTES}
         mmd -i "$efi" EFI EFI/BOOT EFI/debian
         mcopy -i "$efi" "$2/usr/lib/shim/shimx64.efi.signed" ::EFI/BOOT/BOOTX64.EFI
-        mcopy -i "$efi" "$2/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" ::EFI/BOOT/grubx64.efi
+        mcopy -i "$efi" "$2/usr/lib/grub/x86_64-efi-signed/grubx64.efi.signed" \
+            ::EFI/BOOT/grubx64.efi
         echo '{_EFI_CONFIG}' | mcopy -i "$efi" - ::EFI/debian/grub.cfg
     """
     run("fakeroot", "sh", "-efc", script, "sh", archive, root, disk)

@@ -37,8 +37,8 @@ _DRIVERS = """
     nd_pmem nfit usb_storage virtio_blk virtio_scsi vmw_pvscsi
     ehci_pci uhci_hcd xhci_pci
     8139cp e100 e1000 e1000e igb ne2k_pci pcnet32 tulip virtio_net vmxnet3
-    bochs cirrus virtio_gpu
-    qemu_fw_cfg virtio_mem virtio_pci
+    bochs cirrus qxl virtio_gpu
+    9p 9pnet_virtio qemu_fw_cfg virtio_mem virtio_pci
 """
 # The job's input: folders of QEMU's source, as real files that are at hand anyway.
 _DISK_FOLDERS = ("hw",)
