@@ -26,6 +26,7 @@ if have_block
     'capture/exit.c',
     'capture/first-checkpoint.c',
     'capture/group-start.c',
+    'capture/handover.c',
     'capture/host.c',
     'capture/may-migrate.c',
     'capture/migration.c',

@@ -13,6 +13,7 @@
 #include "system/replay.h"
 
 static GSList *held_disks;
+static bool are_all_held;
 static GSList *deferred_closes;
 static int close_failure;
 
@@ -42,7 +43,7 @@ static int disk_close(sbckpt_disk *disk)
     sbckpt_error error;
     int ret;
 
-    if (g_slist_find(held_disks, disk)) {
+    if (are_all_held || g_slist_find(held_disks, disk)) {
         deferred_closes = g_slist_prepend(deferred_closes, disk);
         return 0;
     }
@@ -77,11 +78,17 @@ void sbqemu_disk_hold(sbckpt_disk *disk)
     held_disks = g_slist_prepend(held_disks, disk);
 }
 
+void sbqemu_disks_hold_all(void)
+{
+    are_all_held = true;
+}
+
 void sbqemu_disks_release(void)
 {
     g_autoptr(GSList) deferred = g_steal_pointer(&deferred_closes);
 
     g_slist_free(g_steal_pointer(&held_disks));
+    are_all_held = false;
     for (GSList *each = deferred; each; each = each->next) {
         disk_close(each->data);
     }

@@ -67,6 +67,7 @@ int sbqemu_node_move(BlockDriverState *bs, const sbckpt_volume *volume,
 
 /* A disk that is held stays open, even if its node lets go, until released. */
 void sbqemu_disk_hold(sbckpt_disk *disk);
+void sbqemu_disks_hold_all(void);
 void sbqemu_disks_release(void);
 
 /* io.c */

@@ -14,6 +14,10 @@
 
 #define REQUESTS_AT_ONCE 16
 #define DRAINED_POLL_US 1000
+/* A job that waits to be finalized keeps its drive drained. */
+#define DRAINED_TIMEOUT_US (10 * G_USEC_PER_SEC)
+
+static const char drained[] = "was held still by a job";
 
 typedef struct Reading {
     SbckptWatch *watch;
@@ -22,7 +26,7 @@ typedef struct Reading {
     uint64_t *zeros;        /* if these are to be counted instead */
     BlockBackend *blk;
     BdrvChild *link;        /* it is detached only once drained */
-    bool is_drained;
+    const char *refusal;    /* why it was not started, or NULL */
     int ret;
     QemuSemaphore done;
 } Reading;
@@ -74,14 +78,25 @@ static void coroutine_fn reading_run(void *opaque)
     qemu_sem_post(&reading->done);
 }
 
+/* An inactive node may be opened afresh at any moment, with no drain. */
+static const char *refusal(BlockBackend *blk)
+{
+    if (!blk) {
+        return "was removed";
+    }
+    if (blk_bs(blk)->open_flags & BDRV_O_INACTIVE) {
+        return "was handed over";
+    }
+    return blk_in_drain(blk) ? drained : NULL;
+}
+
 static void reading_start(void *opaque)
 {
     Reading *reading = opaque;
     BlockBackend *blk = reading->blk = reading->watch->blk;
 
-    reading->ret = blk ? 0 : -ENOMEDIUM;
-    reading->is_drained = blk && blk_in_drain(blk);
-    if (!blk || reading->is_drained) {
+    reading->refusal = refusal(blk);
+    if (reading->refusal) {
         qemu_sem_post(&reading->done);
         return;
     }
@@ -93,19 +108,22 @@ static void reading_start(void *opaque)
 
 static int reading_await(Reading *reading, sbckpt_error *error)
 {
+    int64_t deadline_us = g_get_monotonic_time() + DRAINED_TIMEOUT_US;
+
     qemu_sem_init(&reading->done, 0);
     for (;;) {
         sbqemu_main_post(reading_start, reading);
         qemu_sem_wait(&reading->done);
-        if (!reading->is_drained) {
+        if (reading->refusal != drained ||
+            g_get_monotonic_time() > deadline_us) {
             break;
         }
         g_usleep(DRAINED_POLL_US);
     }
     qemu_sem_destroy(&reading->done);
-    if (!reading->blk) {
-        return sbqemu_error_setf(error, -ESTALE, "the drive was removed before "
-                                 "it was read");
+    if (reading->refusal) {
+        return sbqemu_error_setf(error, -ESTALE, "the drive %s before it was "
+                                 "read", reading->refusal);
     }
     return reading->ret == 0 ? 0 :
            sbqemu_error_setf(error, -EIO, "cannot read the drive: %s",

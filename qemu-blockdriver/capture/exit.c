@@ -7,6 +7,7 @@
 #include "qemu/osdep.h"
 #include "block/export.h"
 #include "qemu/error-report.h"
+#include "qemu/job.h"
 #include "sbckpt/block/driver.h"
 #include "sbckpt/capture/exit.h"
 #include "sbckpt/capture/pause.h"
@@ -106,6 +107,8 @@ int sbqemu_exit_save(sbckpt_producer *producer, bool has_final,
     sbqemu_pause_forbid_resume();
     /* Their clients could otherwise write after the snapshot. */
     blk_exp_close_all();
+    /* QEMU is about to, and one of them may be keeping a drive drained. */
+    job_cancel_sync_all();
     ret = snapshot_take(producer, SBCKPT_SAVE_LAST, error);
     /* What kept a checkpoint waiting in vain would do the same to an image. */
     if (((ret == 0 || ret == -ETIMEDOUT) && !guest_has_ended()) ||

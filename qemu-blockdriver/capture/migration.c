@@ -11,14 +11,15 @@
 static void (*left_callback)(void *unused);
 static bool has_left;
 
-/* With postcopy, "done" comes first when the guest starts over there. */
+/*
+ * With postcopy, "done" comes first when the guest starts over there.  One that
+ * could not connect was never set up, but stops the log all the same.
+ */
 static int migration_changed(NotifierWithReturn *notifier,
                              MigrationEvent *event, Error **errp)
 {
-    if (event->type == MIG_EVENT_PRECOPY_SETUP) {
-        sbqemu_log_lend();
-    } else if (event->type == MIG_EVENT_PRECOPY_DONE &&
-               !runstate_is_running()) {
+    sbqemu_log_lend();
+    if (event->type == MIG_EVENT_PRECOPY_DONE && !runstate_is_running()) {
         has_left = true;
         sbqemu_main_post(left_callback, NULL);
     }

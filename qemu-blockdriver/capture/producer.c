@@ -16,6 +16,7 @@
 #include "sbckpt/capture/exit.h"
 #include "sbckpt/capture/first-checkpoint.h"
 #include "sbckpt/capture/group-start.h"
+#include "sbckpt/capture/handover.h"
 #include "sbckpt/capture/migration.h"
 #include "sbckpt/capture/producer.h"
 #include "sbckpt/capture/rewind.h"
@@ -36,9 +37,8 @@
 /* For what is left to do at exit, which is to give up leases. */
 #define EXIT_TIMEOUT_NS (2 * NANOSECONDS_PER_SECOND)
 
-/* A migration's source keeps the series until its checkpoints are stable. */
-#define HANDOVER_RETRY_MS 250
-#define HANDOVER_TIMEOUT_MS (300 * 1000)
+/* While a producer cannot start, as the guest is migrating once more. */
+#define RETRY_MS 250
 
 static SbckptProducer *current;
 
@@ -169,17 +169,15 @@ static void machine_done(Notifier *notifier, void *data)
 
 static void start_after_migration(void *opaque)
 {
-    int64_t now_ms = qemu_clock_get_ms(QEMU_CLOCK_REALTIME);
     sbckpt_error error;
 
-    if (!current || sbqemu_exit_has_begun() ||
-        sbqemu_outgoing_check(&error) < 0 ||
-        sbqemu_producer_start(current, &error) == 0) {
+    if (!current || sbqemu_exit_has_begun() || sbqemu_guest_has_left()) {
         return;
     }
-    if (error.code == -EBUSY && now_ms < current->start_deadline_ms) {
-        timer_mod(current->start_timer, now_ms + HANDOVER_RETRY_MS);
-    } else {
+    if (sbqemu_log_is_lent()) {
+        timer_mod(current->start_timer,
+                  qemu_clock_get_ms(QEMU_CLOCK_REALTIME) + RETRY_MS);
+    } else if (sbqemu_producer_start(current, &error) < 0) {
         error_report("sbckpt: no checkpoints will be taken: %s", error.message);
     }
 }
@@ -197,9 +195,7 @@ static void run_state_changed(void *opaque, bool running, RunState state)
 
     producer->guest_has_run |= running;
     if (running && !producer->store) {
-        producer->start_deadline_ms = qemu_clock_get_ms(QEMU_CLOCK_REALTIME) +
-                                      HANDOVER_TIMEOUT_MS;
-        start_again(NULL);
+        sbqemu_handover_await(producer->options, start_after_migration);
     } else if (is_first && producer->handle) {
         sbqemu_first_checkpoint_take(producer->handle);
     }

@@ -24,7 +24,6 @@ typedef struct SbckptProducer {
     bool final_is_void;     /* it has been rewound since it last was */
     bool has_handed_over;   /* it has left its series to a migration's end */
     QEMUTimer *start_timer;
-    int64_t start_deadline_ms;
     Notifier on_machine_done;
     Notifier on_shutdown;
     VMChangeStateEntry *on_run;

@@ -13,8 +13,8 @@ bool sbqemu_log_start(Error **errp);
 void sbqemu_log_stop(void);
 
 /*
- * A migration is about to take the log.  Once it is no longer lent, it has to
- * be started again.
+ * A migration takes the log, or has stopped it.  Once it is no longer lent, it
+ * has to be started again.
  */
 void sbqemu_log_lend(void);
 bool sbqemu_log_is_lent(void);

@@ -4,6 +4,7 @@
 #include "hw/qdev-core.h"
 #include "qapi/error.h"
 #include "qemu/id.h"
+#include "sbckpt/block/driver.h"
 #include "sbckpt/block/drives.h"
 #include "sbckpt/block/reading.h"
 #include "sbckpt/machine/external.h"
@@ -207,6 +208,8 @@ void sbqemu_externals_add(sbckpt_parts *parts, bool with_media)
         SbckptWatch *watch = watch_of(blk);
 
         if (volume && watch && (with_media || blk_supports_write_perm(blk))) {
+            /* Closing one waits for the commit, and that for this thread. */
+            sbqemu_disks_hold_all();
             medium_follow(watch);
             sbckpt_parts_add_external(parts, volume, watch->external,
                                       drive_size(blk));

@@ -30,7 +30,10 @@ bool sbqemu_externals_check(Error **errp);
 /* Watches each that is captured, if it has no watch yet. */
 int sbqemu_externals_watch(sbckpt_error *error);
 
-/* Adds those that have a watch.  An image has no use for media. */
+/*
+ * Adds those that have a watch, and then holds all disks until
+ * sbqemu_disks_release().  An image has no use for media.
+ */
 void sbqemu_externals_add(sbckpt_parts *parts, bool with_media);
 
 /*

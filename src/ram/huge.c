@@ -14,6 +14,9 @@ typedef struct huge_page {
 int sb_region_zero_huge(sb_region *region, uint64_t chunk)
 {
     static uint8_t zeros[SB_CHUNK_BYTES];
+    /* For a source that is not mapped, the kernel would need a spare huge page. */
+    for (size_t at = 0; at < sizeof(zeros); at += SB_PAGE)
+        (void)*(const volatile uint8_t *)&zeros[at];
     uint8_t *place = sb_region_page(region, chunk, 0);
     ssize_t result = sb_uffd_copy(region->uffd, place, zeros, sizeof(zeros));
     if (result == -EEXIST)

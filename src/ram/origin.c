@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: LGPL-2.1-or-later */
 /* Gives a region an origin, or another one, and leaves pages to be loaded from that. */
+#include <sys/mman.h>
+
 #include "ram/region.h"
 #include "util/error.h"
 
@@ -73,8 +75,11 @@ static int bitmaps_make(sb_region *region, sbckpt_error *error)
     return 0;
 }
 
+/* In a file, the kernel would make a transparent huge page of absent ones too, with no fault. */
 static int region_register(sb_region *region, const sb_uffd *uffd, sbckpt_error *error)
 {
+    if (sb_backing_is_file(&region->backing))
+        madvise(region->address, region->pages * SB_PAGE, MADV_NOHUGEPAGE);
     errno = -sb_uffd_register(uffd, region->address, region->pages * SB_PAGE, SB_UFFD_MISSING);
     return errno ? sb_fail_errno(error, "cannot register %s with userfaultfd", region->name) : 0;
 }

@@ -173,10 +173,14 @@ static int contents_gather(sb_plan *plan, sbckpt_error *error)
     return job.has_failed ? sb_fail_memory(error) : 0;
 }
 
+/* A file that was not lazy from the start may have huge pages, where a hole would be only zeros. */
 static bool may_drop(const sb_plan *plan)
 {
+    const sb_backing *backing = &plan->block->backing;
+    bool is_droppable = backing->kind == SB_BACKING_ANONYMOUS ||
+                        (backing->can_drop && !backing->is_huge && plan->block->region->lazy);
     sbckpt_pager *pager = plan->planner->pager;
-    return plan->block->backing.can_drop && !plan->block->backing.is_huge && !pager->stays_eager &&
+    return is_droppable && !pager->stays_eager &&
            plan->block->region->pages * SB_PAGE >= SB_LAZY_BYTES_MIN &&
            sb_pager_connect(pager, NULL) == 0 &&
            !(pager->uffd.user_mode && plan->planner->kernel_uses_ram);

@@ -11,6 +11,7 @@ from guests import (
     assert_equals_reference,
     assert_fails,
     assert_stays_sound,
+    create_base,
     first_difference,
     guest_io,
     incoming,
@@ -101,14 +102,14 @@ def test_a_guest_that_writes_flat_out_restores_without_its_disk(
     assert_stays_sound(vm)
 
 
-def slow_machine(node):
+def slow_machine(node, series="run", *options):
     """Reading its disk whole takes a second, in which the test gets ahead of the producer."""
     return bare(
         node,
         *("-object", f"throttle-group,id=slow,x-bps-read={len(NOISE)}"),
         *("-drive", "if=virtio,discard=unmap,driver=raw,file.driver=throttle,"
           "file.throttle-group=slow,file.file.filename=noise"),
-        *producer("run"),
+        *producer(series, *options),
     )  # fmt: skip
 
 
@@ -256,3 +257,23 @@ def test_writes_do_not_wait_for_a_frozen_store(node, own_rados_store, own):
             guest_io(vm, f"write -P {pattern} 0 8M")
     vm.wait_event("SBCKPT_STABLE", id=snapshot)
     assert stored(node, snapshot).read_bytes() == b"\1" * len(NOISE)
+
+
+def test_a_durable_disk_can_be_deleted_while_a_drive_is_read(node, dir_store, own):
+    create_base(node)
+    vm = slow_machine(node, "base", "append=on")
+    vm.qmp("blockdev-add", driver="sbckpt", image="base", node_name="durable")
+    snapshot = vm.qmp("sbckpt-save")["id"]
+    vm.qmp("blockdev-del", node_name="durable")
+    vm.wait_event("SBCKPT_STABLE", id=snapshot)
+
+
+def test_a_job_that_holds_the_drive_still_does_not_hold_up_an_exit(node, dir_store, own):
+    vm = bare(node, *QCOW2, *producer("run"))
+    vm.qmp("drive-mirror", device="virtio0", job_id="job", target="mirror.qcow2", sync="full",
+           auto_finalize=False)  # fmt: skip
+    vm.wait_event("BLOCK_JOB_READY")
+    vm.qmp("job-complete", id="job")
+    vm.wait_event("BLOCK_JOB_PENDING")
+    assert vm.quit() == 0
+    assert stored(node, "run@latest").read_bytes() == NOISE

@@ -126,3 +126,24 @@ def test_what_cannot_go_with_a_producer_is_refused(node, dir_store):
     snapshots = [{"capability": "background-snapshot", "state": True}]
     vm.qmp("migrate-set-capabilities", capabilities=snapshots)
     refused(vm, "background-snapshot", "migrate", uri="file:state")
+
+
+def test_a_migration_that_cannot_connect_leaves_the_log_running(node, source):
+    set_option(source, "interval", "0")
+    source.checkpoint()
+    assert migrate(source, "unix:nobody-listens")["status"] == "failed"
+    source.run("echo 3 >/proc/sys/vm/drop_caches; find /mnt -name '*.h' | xargs cat >/dev/null")
+    assert_next_checkpoint_is_right(node, source)
+
+
+def test_a_destination_waits_for_the_series_behind_its_guest(node, dir_store):
+    assert migrate(node.qemu(*BARE), "file:state")["status"] == "completed"
+    holder = node.qemu(*BARE, *producer("run"))
+    holder.checkpoint()
+    target = node.qemu(*BARE, *producer("run", "append=on"), "-incoming", "file:state")
+    wait_until(lambda: run_state(target) == "running", "it has arrived")
+    refused(target, "still waiting", "sbckpt-save")
+
+    holder.quit()
+    wait_until(lambda: "producer" in target.qmp("query-sbckpt"), "the producer is at work")
+    assert target.checkpoint() == ids(node, "run")[-1]
