@@ -182,6 +182,8 @@ static bool tables_check(GPtrArray *stored, Error **errp)
     FWCfgState *fw_cfg = fw_cfg_find();
     unsigned free_slots = !fw_cfg ? 0 :
         fw_cfg->file_slots - be32_to_cpu(fw_cfg->files->count);
+    bool is_new = runstate_check(RUN_STATE_INMIGRATE) ||
+                  runstate_check(RUN_STATE_PRELAUNCH);
 
     for (unsigned i = 0; i < our_tables()->len; i++) {
         const Table *ours = our_tables()->pdata[i];
@@ -199,8 +201,7 @@ static bool tables_check(GPtrArray *stored, Error **errp)
         const Table *theirs = stored->pdata[i];
 
         if (!table_find(our_tables(), theirs->volume) &&
-            (!fw_cfg || !runstate_check(RUN_STATE_INMIGRATE) ||
-             !table_fits(theirs, &free_slots))) {
+            (!fw_cfg || !is_new || !table_fits(theirs, &free_slots))) {
             error_setg(errp, "the checkpoint's %s does not fit here",
                        theirs->volume);
             return false;

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from devkit import paths
+from devkit.harness import debian
 from devkit.harness.stranger import SYSTEM_PATH, Stranger
 from devkit.process import run
 from devkit.provision import apt
@@ -119,11 +120,24 @@ def test_installed_from_a_clone_that_is_gone(workdir, clone, new_stranger, rados
     import_checkpoint_and_restore(user)
 
 
-def new_system(root, package):
-    """The least Debian that there is, with udev, the package and what that declares."""
+@pytest.fixture
+def package(workdir, clone):
+    """The Debian package, whose clone is gone."""
+    assert os.geteuid() == 0, "making a new system needs root"
+    options = {"DEB_BUILD_OPTIONS": "terse"}
+    run("dpkg-buildpackage", "--build=binary", "--no-sign", cwd=clone, env=options)
+    shutil.rmtree(clone)
+    [package] = workdir.glob("sbckpt_*.deb")
+    return package
+
+
+def new_system(root, *packages):
+    """The least Debian that there is, with udev, the packages and what those declare."""
     [uri] = {each.uri for each in apt.debian_archives() if each.label == "Debian"}
+    included = ",".join(map(str, ["udev", *packages]))
     run(
-        *("unshare", "--mount", "mmdebstrap", "--variant=essential", f"--include=udev,{package}"),
+        *("unshare", "--mount", "mmdebstrap", "--variant=essential", f"--include={included}"),
+        "--dpkgopt=force-unsafe-io",
         *("--hook-dir=/usr/share/mmdebstrap/hooks/file-mirror-automount", "bookworm", root, uri),
     )
 
@@ -149,17 +163,7 @@ def assert_the_rule_lets_the_kvm_group_in(root, user):
 
 
 @pytest.mark.long
-def test_installed_from_the_package_on_a_new_system(workdir, clone, new_stranger, rados_store):
-    assert os.geteuid() == 0, "making a new system needs root"
-    run(
-        "dpkg-buildpackage",
-        "--build=binary",
-        "--no-sign",
-        cwd=clone,
-        env={"DEB_BUILD_OPTIONS": "terse"},
-    )
-    shutil.rmtree(clone)
-    [package] = workdir.glob("sbckpt_*.deb")
+def test_installed_from_the_package_on_a_new_system(workdir, package, new_stranger, rados_store):
     root = workdir / "root"
     new_system(root, package)
     assert [*root.glob("usr/bin/qemu*"), *root.glob("usr/share/qemu")] == []
@@ -173,3 +177,50 @@ def test_installed_from_the_package_on_a_new_system(workdir, clone, new_stranger
 
     run("chroot", root, "dpkg", "--purge", "sbckpt")
     assert list(root.glob("usr/**/*sbckpt*")) == []
+
+
+LIBVIRT_HOST = "systemd-sysv dbus linux-image-cloud-amd64 apparmor libvirt-daemon-system"
+DOMAIN = """<domain type='qemu' xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
+  <name>work</name><memory unit='M'>64</memory><features><acpi/></features>
+  <os><type machine='q35'>hvm</type></os>
+  <devices>
+    <emulator>/usr/lib/sbckpt/bin/qemu-system-x86_64</emulator>
+    <disk type='file'><source file='/var/lib/libvirt/images/own'/><target dev='vda'/></disk>
+  </devices>
+  <qemu:commandline>
+    <qemu:arg value='-object'/>
+    <qemu:arg value='sbckpt,id=ck,series=work,store=dir:/var/lib/sbckpt,events=off'/>
+  </qemu:commandline>
+</domain>"""
+
+
+@pytest.mark.long
+def test_the_package_works_under_the_system_daemon_and_apparmor(node, workdir, package):
+    """That host is a guest of ours, so that its kernel can enforce the profiles."""
+    root, disk = workdir / "root", workdir / "host.img"
+    new_system(root, package, *LIBVIRT_HOST.split())
+    shutil.copytree(paths.ROOT / "test/debian/etc", root / "etc", dirs_exist_ok=True)
+    (root / "root/work.xml").write_text(DOMAIN)
+    run("/sbin/mkfs.ext4", "-qL", "root", "-d", root, disk, "6G")
+    vm = node.qemu(
+        *("-m", "2G", "-nic", "none", "-drive", f"file={disk},format=raw,if=virtio,cache=unsafe"),
+        *("-kernel", root / "vmlinuz", "-initrd", root / "initrd.img"),
+        *("-append", "root=LABEL=root rw console=ttyS0 quiet no_timer_check"),
+    )
+    vm.expect("root@debian:~# ", debian.BOOT_TIMEOUT_S)
+    vm.send("stty -echo; PS1= PS2=; export SBCKPT_STORE=dir:/var/lib/sbckpt")
+
+    def on_host(script):
+        return vm.run(f"(set -e; {script}) 2>&1 | cat; [ $PIPESTATUS = 0 ]", debian.BOOT_TIMEOUT_S)
+
+    on_host("systemctl is-system-running --wait || :; install -d -o libvirt-qemu /var/lib/sbckpt")
+    assert re.search("warning +libvirt", on_host("cpstore init; cpstore doctor"))
+    on_host("sbckpt-libvirt-setup; systemctl reload apparmor; systemctl restart libvirtd")
+    assert re.search("ok +libvirt", on_host("cpstore doctor"))
+    on_host("head -c 8M /dev/urandom >/var/lib/libvirt/images/own; virsh create work.xml")
+    on_host("cpstore restore $(cpstore commit work) --libvirt copy --series copy")
+    on_host("cpstore export $(cpstore commit copy) - | cmp - /var/lib/libvirt/images/own")
+
+    assert re.search(r"libvirt-\S+ \(enforcing\)", on_host("virsh dominfo copy"))
+    assert '"copy-on-write":true' in on_host("virsh qemu-monitor-command work query-sbckpt")
+    assert re.findall('.*apparmor="DENIED".*', on_host("dmesg")) == []

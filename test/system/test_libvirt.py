@@ -29,7 +29,7 @@ DISK = "-drive file=own.qcow2,if=none,id=own"
 SEED = "-drive driver=null-co,read-zeroes=on,size=1M,if=none,id=seed,readonly=on"
 MACHINES = {
     "QEMU's own pc": "-m 32M -hda own.qcow2",
-    "QEMU's own q35": "-m 32M -M q35 -smp 2 -hda own.qcow2",
+    "QEMU's own q35": "-m 32M -M q35 -smp 2 -hda own.qcow2 -smbios type=1,serial=one",
     "bridges": f"""-nodefaults -m 32M,maxmem=1G,slots=2 -M q35 {DISK} {SEED}
         -device pcie-root-port,id=root,chassis=7 -device pcie-pci-bridge,id=bridge,bus=root
         -device virtio-scsi-pci,bus=bridge,addr=1,num_queues=2 -device scsi-hd,drive=own,lun=3

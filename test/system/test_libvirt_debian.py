@@ -53,13 +53,12 @@ def make_rbd_disk(libvirt, admin, store, image):
     secret = "<secret><usage type='ceph'><name>admin</name></usage></secret>"
     (libvirt.node.folder / "secret.xml").write_text(secret)
     (libvirt.node.folder / "key").write_text(store.cluster.ceph("auth", "get-key", "client.admin"))
-    uuid = libvirt.virsh("secret-define", "secret.xml").split()[1:2] or [
-        libvirt.virsh("secret-list").split()[0]
-    ]
-    libvirt.virsh("secret-set-value", uuid[0], "--file", "key")
+    libvirt.virsh("secret-define", "secret.xml")
+    uuid = libvirt.virsh("secret-list").split()[0]
+    libvirt.virsh("secret-set-value", uuid, "--file", "key")
     return (
         f"source.protocol=rbd,source.name={image},auth.username=admin,auth.secret.type=ceph,"
-        f"auth.secret.uuid={uuid[0]},xpath0.set=./source/config/@file={libvirt.node.env['CEPH_CONF']}"
+        f"auth.secret.uuid={uuid},xpath0.set=./source/config/@file={libvirt.node.env['CEPH_CONF']}"
     )
 
 
@@ -84,7 +83,7 @@ def test_a_domain_is_restored_by_its_id_alone(libvirt, node, rados_store, kind):
         *(f"--qemu-commandline=env={name}={user.env[name]}" for name in ("CEPH_CONF", "CEPH_ARGS")),
         timeout_s=BOOT_TIMEOUT_S,
     )
-    in_domain(user, "work", f"cloud-init status --wait >/dev/null || :; {SEAL}")
+    in_domain(user, "work", f"systemctl is-system-running --wait || :; {SEAL}")
     assert in_domain(user, "work", CHECK) == CHECKED
     before = ids(user, "work")
     libvirt.virsh("destroy", "work")
