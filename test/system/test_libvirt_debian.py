@@ -56,10 +56,14 @@ def make_rbd_disk(libvirt, admin, store, image):
     libvirt.virsh("secret-define", "secret.xml")
     uuid = libvirt.virsh("secret-list").split()[0]
     libvirt.virsh("secret-set-value", uuid, "--file", "key")
-    return (
-        f"source.protocol=rbd,source.name={image},auth.username=admin,auth.secret.type=ceph,"
-        f"auth.secret.uuid={uuid},xpath0.set=./source/config/@file={libvirt.node.env['CEPH_CONF']}"
+    attributes = (
+        "auth/@username=admin",
+        "auth/secret/@type=ceph",
+        f"auth/secret/@uuid={uuid}",
+        f"source/config/@file={libvirt.node.env['CEPH_CONF']}",
     )
+    paths = [f"xpath{number}.set=./{each}" for number, each in enumerate(attributes)]
+    return ",".join(["source.protocol=rbd", f"source.name={image}", *paths])
 
 
 @pytest.mark.long
