@@ -39,7 +39,8 @@ static void flash_write(sb_domain *domain, sb_buffer *out, const sbckpt_drive *d
     sb_command *command = &domain->command;
     uint64_t bank = drive->flash->number;
     sb_domain_file file = {sb_command_text(command, "flash%" PRIu64 ".fd", bank),
-                           sb_command_text(command, "ram/system.flash%" PRIu64, bank), "raw"};
+                           sb_command_text(command, "ram/system.flash%" PRIu64, bank), "raw",
+                           drive->is_read_only};
     const char *path = sb_domain_file_add(domain, file);
     if (bank == 0)
         LINE(2, "<loader type='pflash' readonly='%s'>%s</loader>",
@@ -63,7 +64,8 @@ static void os_write(sb_domain *domain, sb_buffer *out)
     LINE(1, "</os>");
     for (size_t i = 0; i < command->file_count; i++) {
         const char *name = sbckpt_volume_name(command->files[i].contents);
-        sb_domain_file_add(domain, (sb_domain_file){name, name, "raw"});
+        sb_domain_file_add(domain,
+                           (sb_domain_file){name, name, "raw", strcmp(name, "file/firmware") == 0});
     }
 }
 

@@ -35,6 +35,7 @@ typedef struct sb_controller {
 /* One that is to be made in the domain's folder. */
 typedef struct sb_domain_file {
     const char *name, *volume, *format;
+    bool is_firmware; /* libvirt takes that to be readable by all, and gives it to nobody */
 } sb_domain_file;
 
 typedef struct sb_domain {

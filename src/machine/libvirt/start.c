@@ -150,6 +150,8 @@ static int files_write(start *self, const char *xml)
         SB_TRY(
             sbckpt_snapshot_find_volume(self->job->checkpoint, file->volume, &volume, self->error));
         SB_TRY(sb_transfer_to_path(&self->out, volume, path_of(self, file->name), file->format));
+        if (file->is_firmware && chmod(path_of(self, file->name), 0644) != 0)
+            return sb_fail_errno(self->error, "cannot write to %s", domain->folder);
     }
     rmdir(path_of(self, BOOT_FOLDER)); /* if it is empty */
     SB_AUTO_CLOSE int fd =
