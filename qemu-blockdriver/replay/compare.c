@@ -165,8 +165,7 @@ static int ram_compare(RAMBlock *block, Interval *interval)
 
 static int disk_compare(SbckptDrive *drive, Interval *interval)
 {
-    g_autofree char *volume = sbqemu_volume_name_of(drive->name);
-    g_autoptr(Comparison) c = comparison_new("", volume,
+    g_autoptr(Comparison) c = comparison_new(SBCKPT_DISK_PREFIX, drive->name,
                                              sbckpt_disk_size(drive->disk));
     BdrvDirtyBitmap *written = g_hash_table_lookup(disk_writes, drive->bs);
     int64_t offset = 0, length;
@@ -290,8 +289,11 @@ int sbqemu_compare(sbckpt_snapshot *from, sbckpt_snapshot *to,
     for (unsigned i = 0; has_ram && !ret && i < blocks->len; i++) {
         ret = ram_compare(blocks->pdata[i], &interval);
     }
-    for (unsigned i = 0; !ret && i < drives->len; i++) {
-        ret = disk_compare(&g_array_index(drives, SbckptDrive, i), &interval);
+    SBCKPT_FOR_EACH_DRIVE(drive, drives) {
+        /* A medium cannot change, and an image need not hold it. */
+        if (!ret && !g_str_has_prefix(drive->name, SBCKPT_MEDIUM_PREFIX)) {
+            ret = disk_compare(drive, &interval);
+        }
     }
     return ret;
 }

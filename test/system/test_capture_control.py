@@ -221,13 +221,13 @@ def test_a_machine_that_cannot_be_captured_whole_is_refused(node, dir_store, mac
     assert_fails(node.qemu(*BARE, *machine, *producer("run")), 1, cause)
 
 
-def test_a_foreign_drive_that_is_plugged_in_fails_the_checkpoint(node, dir_store):
+def test_a_shared_drive_that_is_plugged_in_fails_the_checkpoint(node, dir_store):
     vm = node.qemu(*BARE, *producer("run"))
     vm.qmp("blockdev-add", driver="null-co", node_name="foreign")
     vm.checkpoint()
-    vm.qmp("device_add", driver="virtio-blk-pci", drive="foreign")
+    vm.qmp("device_add", driver="virtio-blk-pci", drive="foreign", share_rw=True)
 
-    refused(vm, "'foreign' is writable", "sbckpt-save")
+    refused(vm, "'foreign' cannot be checkpointed", "sbckpt-save")
     assert run_state(vm) == "running"
 
 

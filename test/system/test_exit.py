@@ -151,11 +151,11 @@ def test_a_guest_that_a_debugger_kills_has_not_finished(node, dir_store):
 def test_a_machine_that_is_refused_fails_but_keeps_its_disks(node, dir_store):
     vm = start_and_write(node, *producer("run"))
     vm.qmp("blockdev-add", driver="null-co", node_name="foreign")
-    vm.qmp("device_add", driver="virtio-blk-pci", drive="foreign")
+    vm.qmp("device_add", driver="virtio-blk-pci", drive="foreign", share_rw=True)
 
     assert vm.quit() == 1
 
-    assert "'foreign' is writable" in vm.stderr.text
+    assert "'foreign' cannot be checkpointed" in vm.stderr.text
     assert_disk_holds(node, "run@1", 7)
 
 

@@ -115,9 +115,8 @@ def test_it_gets_the_machine_that_restore_does(node, dir_store, machine):
 
 def test_what_restore_asks_for_is_given_after_two_dashes(node, dir_store):
     medium = f"id=cd,readonly=on,format=raw,file={node.guest}/vmlinuz"
-    snapshot = checkpoint_of(
-        node, *BARE, "-drive", f"if=none,{medium}", "-device", "ide-cd,drive=cd"
-    )
+    machine = (*BARE, "-drive", f"if=none,{medium}", "-device", "ide-cd,drive=cd")
+    snapshot = node.qemu(*machine, *producer("job", "media-max=0")).checkpoint()
     export = ("cpstore", "export", snapshot, "out", "--format", "qemu")
     assert "-- -drive id=cd" in node.run(*export, status=2).stderr
     assert leftovers(node) == []

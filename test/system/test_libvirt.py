@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from devkit import paths
+from devkit.harness.libvirt import temporary_libvirt
 from devkit.harness.manual import Terminal, commands
 from devkit.harness.node import KERNEL_ARGUMENTS
 from devkit.harness.store import DirStore
@@ -42,6 +43,7 @@ MACHINES = {
 }
 
 
+@pytest.mark.long
 def test_machines_that_were_no_domains_become_domains(libvirt, user):
     for number, machine in enumerate(MACHINES.values()):
         vm = user.qemu(*machine.split(), *producer(f"vm{number}"))
@@ -121,6 +123,24 @@ def test_the_guide_does_what_it_says(libvirt, user):
         libvirt.virsh("snapshot-create-as", "work", "internal")
     with pytest.raises(DevkitError, match="would have to overwrite drive 'virtio-disk0'"):
         user.cpstore("rewind", "work", before[-1])
+
+
+@pytest.mark.long
+def test_the_series_goes_on_after_virsh_migrate(libvirt, user, new_node):
+    define_work(libvirt, user)
+    given = f"-object sbckpt,id=ck,series=work,store={user.store.uri},append=on,events=off"
+    user.run("virt-xml", "work", "--edit", f"--qemu-commandline={given},interval=200ms")
+    libvirt.virsh("start", "work")
+    first = user.cpstore("commit", "work")
+
+    with temporary_libvirt(new_node(unprivileged=True)) as there:
+        uri = f"qemu+unix:///session?socket={there.runtime}/libvirt/libvirt-sock"
+        stream = f"unix://{there.runtime}/migration"
+        libvirt.virsh("migrate", "--live", "--unsafe", "work", uri, "--migrateuri", stream)
+        assert libvirt.virsh("domstate", "work") == "shut off"
+        query = ("qemu-monitor-command", "work", "query-sbckpt")
+        wait_until(lambda: "last-stable-id" in there.virsh(*query), "it has taken a checkpoint")
+    assert first in ids(user, "work")
 
 
 def test_the_setup_script_satisfies_apparmor_and_doctor(node, dir_store, workdir):

@@ -158,7 +158,7 @@ def test_uefi_variables_come_back_in_a_private_flash(node, dir_store):
 
 def test_a_medium_that_is_not_in_the_store_is_asked_for(node, dir_store):
     medium = node.copy_in(node.guest / "vmlinuz", "a,b.iso")
-    snapshot = checkpoint_of(node, "-cdrom", medium)
+    snapshot = node.qemu(*BARE, "-cdrom", medium, *producer("job", "media-max=0")).checkpoint()
     refusal = node.run("cpstore", "restore", snapshot, status=2).stderr
     assert "-drive id=ide1-cd0,readonly=on" in refusal
     assert "a,b" not in refusal

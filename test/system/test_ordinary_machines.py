@@ -18,6 +18,7 @@ from guests import (
     reference_checkpoint,
     restore_and_compare,
     rewind_and_compare,
+    run_state,
     start_busy,
     wait_until,
 )
@@ -111,6 +112,12 @@ def test_a_tpm_is_restored_and_rewound(node, dir_store, device):
     os.killpg(os.getpgid(copy.pid), signal.SIGTERM)
     copy.wait()
     assert register(node.restore("copy@latest")) == twice
+
+    node.cpstore("export", "copy@latest", "bundle", "--format", "qemu")
+    exported = node.qemu_program(node.folder / "bundle/run")
+    wait_until(lambda: run_state(exported) == "running", "it has been loaded")
+    assert register(exported) == twice
+    assert exported.quit() == 0
 
 
 def test_a_tpm_of_another_version_is_refused_and_a_missing_swtpm_is_named(node, dir_store):

@@ -157,3 +157,17 @@ def test_what_the_monitor_does_is_logged_or_refused(node):
     vm.expect("No bootable device")
     assert vm.quit() == 0
     assert_each_interval_matches(node, "run")
+
+
+@pytest.mark.long
+def test_a_recording_with_a_medium_replays_without_it_to_its_end(node, dir_store):
+    medium = node.copy_in(node.guest / "vmlinuz", "medium")
+    given = f"file={medium},format=raw,if=virtio"
+    assert_fails(node.qemu(*BARE, "-drive", given, *RECORD, *producer("a")), 1, "readonly=on")
+
+    vm = record_small_guest(node, "true", "-drive", f"{given},readonly=on")
+    vm.run("head -c 1000000 /dev/vda | md5sum")
+    vm.checkpoint()
+    assert vm.power_off() == 0
+    medium.unlink()
+    assert len(assert_each_interval_matches(node, "run")) == 2

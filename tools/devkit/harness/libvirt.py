@@ -4,6 +4,7 @@
 import os
 import signal
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,8 +28,10 @@ class Libvirt:
             "LIBVIRT_DEFAULT_URI": _URI,
             "LIBVIRT_AUTOSTART": "0",
         }
-        script = 'mkdir -p run c/libvirt && printf %s "$1" >c/libvirt/qemu.conf'
-        node.run("sh", "-c", script, "sh", _QEMU_CONF)
+        # With an id of its own it passes for another host, to which domains can migrate.
+        script = """mkdir -p run c/libvirt; printf %s "$1" >c/libvirt/qemu.conf
+            echo "$2" >c/libvirt/libvirtd.conf"""
+        node.run("sh", "-ec", script, "sh", _QEMU_CONF, f'host_uuid = "{uuid.uuid4()}"')
         self.daemon = node.spawn("/usr/sbin/libvirtd")
         deadline = time.monotonic() + DEFAULT_TIMEOUT_S
         while node.run("virsh", "uri", status=None).status != 0:
