@@ -17,4 +17,7 @@ bool blk_has_requests(BlockBackend *blk);
 /* The contents of a file, which @s keeps; NULL if there is none or no byte. */
 const void *fw_cfg_get_file(FWCfgState *s, const char *name, size_t *length);
 
+/* The files after it move up.  Its contents are not freed. */
+void fw_cfg_remove_file(FWCfgState *s, const char *name);
+
 #endif

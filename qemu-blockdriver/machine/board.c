@@ -175,6 +175,7 @@ void sbqemu_machine_add_board(QDict *machine)
     qdict_put_int(machine, "user-networks",
                   sbqemu_machine_count_user_networks());
     sbqemu_put_text(machine, "tpm", sbqemu_tpm_version());
+    qdict_put_bool(machine, "tpm-log", sbqemu_tables_have_tpm_log());
     if (qemu_uuid_set) {
         g_autofree char *uuid = qemu_uuid_unparse_strdup(&qemu_uuid);
 

@@ -207,7 +207,9 @@ void sbqemu_externals_add(sbckpt_parts *parts, bool with_media)
         g_autofree char *volume = sbqemu_external_volume_name(blk);
         SbckptWatch *watch = watch_of(blk);
 
-        if (volume && watch && (with_media || blk_supports_write_perm(blk))) {
+        /* The image that is saved at exit holds what it can. */
+        if (volume && watch &&
+            (with_media || (blk_supports_write_perm(blk) && !refusal(blk)))) {
             /* Closing one waits for the commit, and that for this thread. */
             sbqemu_disks_hold_all();
             medium_follow(watch);

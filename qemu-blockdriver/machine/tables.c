@@ -6,6 +6,7 @@
  */
 #include "qemu/osdep.h"
 #include "hw/acpi/acpi.h"
+#include "hw/acpi/aml-build.h"
 #include "hw/nvram/fw_cfg.h"
 #include "qapi/error.h"
 #include "qemu/bswap.h"
@@ -111,6 +112,34 @@ QList *sbqemu_tables_list(void)
     return names;
 }
 
+bool sbqemu_tables_have_tpm_log(void)
+{
+    size_t length = SIZE_MAX;
+
+    if (fw_cfg_find()) {
+        fw_cfg_get_file(fw_cfg_find(), ACPI_BUILD_TPMLOG_FILE, &length);
+    }
+    return length != SIZE_MAX;
+}
+
+static bool machine_is_new(void)
+{
+    return runstate_check(RUN_STATE_INMIGRATE) ||
+           runstate_check(RUN_STATE_PRELAUNCH);
+}
+
+/* Guests know files by their place, so even an empty one must not appear. */
+static bool tpm_log_check(const sbckpt_machine *theirs, Error **errp)
+{
+    if (theirs->has_tpm_log != sbqemu_tables_have_tpm_log() &&
+        (theirs->has_tpm_log || theirs->tpm || !machine_is_new())) {
+        error_setg(errp, "only one of the two began in a QEMU with TPM "
+                   "support, so their fw_cfg files differ");
+        return false;
+    }
+    return true;
+}
+
 static bool table_load(sbckpt_snapshot *checkpoint, const char *name,
                        GPtrArray *tables, Error **errp)
 {
@@ -182,8 +211,6 @@ static bool tables_check(GPtrArray *stored, Error **errp)
     FWCfgState *fw_cfg = fw_cfg_find();
     unsigned free_slots = !fw_cfg ? 0 :
         fw_cfg->file_slots - be32_to_cpu(fw_cfg->files->count);
-    bool is_new = runstate_check(RUN_STATE_INMIGRATE) ||
-                  runstate_check(RUN_STATE_PRELAUNCH);
 
     for (unsigned i = 0; i < our_tables()->len; i++) {
         const Table *ours = our_tables()->pdata[i];
@@ -201,7 +228,8 @@ static bool tables_check(GPtrArray *stored, Error **errp)
         const Table *theirs = stored->pdata[i];
 
         if (!table_find(our_tables(), theirs->volume) &&
-            (!fw_cfg || !is_new || !table_fits(theirs, &free_slots))) {
+            (!fw_cfg || !machine_is_new() ||
+             !table_fits(theirs, &free_slots))) {
             error_setg(errp, "the checkpoint's %s does not fit here",
                        theirs->volume);
             return false;
@@ -231,18 +259,19 @@ bool sbqemu_tables_restore(sbckpt_snapshot *checkpoint,
     g_autoptr(GPtrArray) stored = g_ptr_array_new_with_free_func(table_free);
     const sbckpt_value *name;
 
-    /* Such a description does not say what its guest was given. */
-    if (!theirs->has_tables) {
-        return true;
-    }
     for (name = theirs->tables; name; name = name->next) {
         if (!table_find(stored, name->text) &&
             !table_load(checkpoint, name->text, stored, errp)) {
             return false;
         }
     }
-    if (!tables_check(stored, errp)) {
+    /* Without a list, it is not known what the guest was given. */
+    if (!tpm_log_check(theirs, errp) ||
+        (theirs->has_tables && !tables_check(stored, errp))) {
         return false;
+    }
+    if (!theirs->has_tpm_log && sbqemu_tables_have_tpm_log()) {
+        fw_cfg_remove_file(fw_cfg_find(), ACPI_BUILD_TPMLOG_FILE);
     }
     for (unsigned i = 0; i < stored->len; i++) {
         const Table *table = stored->pdata[i];

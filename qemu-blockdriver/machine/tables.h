@@ -16,6 +16,9 @@ void sbqemu_tables_add(sbckpt_parts *parts);
 /* Returns their names, for the description. */
 QList *sbqemu_tables_list(void);
 
+/* Whether fw_cfg lists the TPM's log, which is empty if there is no TPM. */
+bool sbqemu_tables_have_tpm_log(void);
+
 /*
  * Gives this machine those of @checkpoint, whose description is @theirs.  Fails
  * if the command line gave others, and has then changed nothing.

@@ -152,6 +152,7 @@ static const sb_field description_fields[] = {
     {"properties", SB_FORM_NAMED_VALUES, IN_MACHINE(properties), .item = SB_FORM_ANY_VALUE},
     {"uuid", SB_FORM_TEXT, IN_MACHINE(uuid), OPTIONAL},
     {"tpm", SB_FORM_TEXT, IN_MACHINE(tpm), OPTIONAL},
+    {"tpm-log", SB_FORM_FLAG, IN_MACHINE(has_tpm_log), OPTIONAL},
     {"accelerator", SB_FORM_OBJECT, .fields = accelerator_fields},
     {"smp", SB_FORM_OBJECT, .fields = smp_fields},
     {"cpu", SB_FORM_OBJECT, .fields = cpu_fields},

@@ -85,6 +85,21 @@ def test_its_recording_replays(node, snapshots):
     assert len(assert_each_interval_matches(node, "exact")) == 2
 
 
+def test_its_guests_keep_their_list_of_firmware_files(node, snapshots):
+    """A guest knows a file by its place in the list, and a QEMU with TPM support lists one more."""
+
+    def files(vm):
+        vm.qmp("stop")
+        vm.hmp("o /h 0x510 0x19")  # selects the list, which starts with its length
+        return [int(vm.hmp("i /b 0x511").split()[-1], 16) for _ in range(4)][-1]
+
+    old = node.restore("run@ready", "--series", "next")
+    following = old.checkpoint()
+    assert files(old) == files(node.restore(following))
+    node.cpstore("export", following, "machine.json", "--volume", "machine")
+    assert json.loads((node.folder / "machine.json").read_text())["tpm-log"] is False
+
+
 def test_it_takes_commits_and_is_collected(node, snapshots):
     flushed = bytearray(PAGES)
     flushed[PAGE_BYTES : 3 * PAGE_BYTES] = bytes([7]) * 2 * PAGE_BYTES

@@ -111,7 +111,7 @@ def test_a_guest_hears_of_a_failure_and_may_lose_its_port_meanwhile(node, dir_st
     node.run("qemu-img", "create", "-f", "raw", "foreign.raw", "1M")
     vm = boot_with_port(node, *port("min-interval-ms=0"), *producer("s"))
     vm.qmp("blockdev-add", driver="file", filename="foreign.raw", node_name="foreign")
-    vm.qmp("device_add", driver="virtio-blk-pci", drive="foreign", id="foreign-disk")
+    vm.qmp("device_add", driver="virtio-blk-pci", drive="foreign", id="foreign-disk", share_rw=True)
     for verb in ("checkpoint", "disks"):
         said = vm.run(f"sbckpt-guest {verb} {STATUS}")
         assert said == "sbckpt-guest: the snapshot was not stored; the host's log says why\n1\n"

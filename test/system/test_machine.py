@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from guests import BARE, producer
+
 PRODUCER = ("-object", "sbckpt,id=ck,series=s")
 DISK = "driver=sbckpt,image=base@1"
 OVMF = Path("/usr/share/OVMF")

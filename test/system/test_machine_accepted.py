@@ -11,6 +11,7 @@ from devkit import paths
 from devkit.harness.node import GUEST_READY, KERNEL_ARGUMENTS
 from guests import (
     BARE,
+    assert_disk_holds,
     assert_equals_reference,
     assert_fails,
     create_base,
@@ -87,7 +88,6 @@ REFUSALS = {
     "-global i8042.kbd-irq=5": "-global i8042.kbd-irq",
     "-object cryptodev-backend-builtin,id=c": "-object cryptodev-backend-builtin",
     f"{DISK} -blockdev preallocate,file=disk,{ON_TOP}": "drive 'top'.*preallocate",
-    f"{DISK} -blockdev quorum,vote-threshold=1,children.0=disk,{ON_TOP}": "writable.*quorum",
     f"{DISK} -blockdev raw,offset=512,file.driver=raw,file.offset=512,file.file=disk,{ON_TOP}": (
         "several raw nodes"
     ),
@@ -99,6 +99,14 @@ def test_what_is_not_known_to_be_captured_whole_is_refused_with_the_cause(node, 
     create_base(node)
     for machine, cause in REFUSALS.items():
         assert_fails(node.qemu(*BARE, *machine.split(), *producer("run")), 1, cause)
+
+
+def test_a_format_on_top_of_an_sbckpt_drive_is_captured_as_the_guest_sees_it(node, dir_store):
+    node.run("qemu-img", "create", "-f", "qcow2", "inner.qcow2", "1M")
+    node.run("qemu-io", "-c", "write -P 7 0 64k", "inner.qcow2")
+    node.cpstore("import", "--format", "raw", "inner.qcow2", "base")
+
+    assert_disk_holds(node, checkpoint_of(node, f"{DISK} -blockdev qcow2,file=disk,{ON_TOP}"), 7)
 
 
 def test_a_restore_sets_every_choice_that_an_accepted_device_offers(node):

@@ -8,6 +8,7 @@ import struct
 import pytest
 
 from forgery import Forger
+from guests import producer
 
 SECRET = "/secret/path"
 
@@ -178,7 +179,7 @@ def test_qemu_survives_members_of_the_wrong_type(node, forger):
 
 
 def description_of(node, *arguments):
-    source = node.qemu("-nodefaults", "-S", *arguments, "-object", "sbckpt,id=ck,series=s")
+    source = node.qemu("-nodefaults", "-S", *arguments, *producer("s", "media-max=0"))
     return json.loads(node.cpstore("export", source.checkpoint(), "-", "--volume", "machine"))
 
 

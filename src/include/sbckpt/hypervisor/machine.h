@@ -114,6 +114,7 @@ typedef struct sbckpt_machine {
     } boot;
     bool has_tables;            /* false if the description does not say which there are */
     const sbckpt_value *tables; /* the names of their volumes */
+    bool has_tpm_log;           /* whether fw_cfg lists that file */
     uint64_t user_networks;
     const sbckpt_device *devices;
     const sbckpt_global *globals;
