@@ -11,9 +11,10 @@ from guests import producer, reference_checkpoint, rewind_and_compare
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
 
-# As the tests on the host do it, but from inside the machine that has KVM.
+# As the tests on the host do it, but from inside the machine that has KVM. Any load has KVM
+# fill in the 12 bytes of the guest's paravirtual wall clock.
 KVM_REWINDS = """
-import filecmp, json, os, random, shutil, socket, time
+import json, os, pathlib, random, shutil, socket, time
 monitor = socket.socket(socket.AF_UNIX)
 monitor.connect("qmp")
 lines = monitor.makefile("rw")
@@ -21,13 +22,20 @@ def qmp(command, **arguments):
     print(json.dumps({"execute": command, "arguments": arguments}), file=lines, flush=True)
     answers = (json.loads(line) for line in lines)
     return next(each for each in answers if "return" in each or "error" in each)["return"]
+def differences(*files):
+    a, b = (pathlib.Path(file).read_bytes() for file in files)
+    assert len(a) == len(b)
+    pages = [at for at in range(0, len(a), 4096) if a[at : at + 4096] != b[at : at + 4096]]
+    return [at for page in pages for at in range(page, min(page + 4096, len(a))) if a[at] != b[at]]
 qmp("qmp_capabilities")
 choices = random.Random(1)
 for _ in range(20):
     target = f"run@{choices.randint(1, 3)}"
     qmp("sbckpt-load", **{"id": target, "x-dump": "dump"})
-    for name in os.listdir("dump"):
-        assert filecmp.cmp(f"dump/{name}", f"reference/{target}/{name}", False), (target, name)
+    for name in os.listdir(f"reference/{target}"):
+        found = differences(f"dump/{name}", f"reference/{target}/{name}")
+        is_clock = found and name == "ram%2Fpc.ram" and found[-1] - found[0] < 12
+        assert not found or is_clock, (target, name, found[:20])
     shutil.rmtree("dump")
     print("exact")
     time.sleep(choices.random())
@@ -45,7 +53,7 @@ def test_rewinds_are_exact_under_kvm(kvm_host, machine):
             -object sbckpt,id=ck,series=run,x-reference=1:2:3,x-reference-dir=reference
         for round in 1 2 3; do await vm "busy: round $round"; cpstore commit run; done
         cat >rewinds.py <<'END'\n{KVM_REWINDS}END
-        python3 rewinds.py
+        /usr/bin/python3 rewinds.py
         cpstore rewind run run@3
         await vm 'busy: round 9|CORRUPT'
         kill "$(cat vm.pid)"
@@ -90,8 +98,9 @@ def test_copies_share_memory_under_kvm(kvm_host):
 )
 def test_debian_is_rewound_while_it_works(node, rados_store, machine):
     debian.import_disk(node)
-    vm = node.qemu(*machine, *producer("debian"))
+    vm = node.qemu(*machine, *producer("work"))
     debian.await_shell(vm)
+    vm.run("dmesg --clear")  # of its probing the empty floppy drive
     vm.run("tar cf /root/files /usr/include && sha1sum /root/files >/root/sum")
     vm.run("(while cp /root/files /root/copy; do sync; xz -1 </root/copy; done >/dev/null &)")
     snapshots = []

@@ -66,6 +66,11 @@ class Guest:
         self.vm.console.skip()
         return int(self.vm.expect(_REPORT.pattern, TIMEOUT_S)[1])
 
+    def units_per_s(self, duration_s: float) -> float:
+        units, start_s = self.units(), time.monotonic()
+        time.sleep(duration_s)
+        return (self.units() - units) / (time.monotonic() - start_s)
+
     def reported_units(self) -> int:
         """The count in its last report, or 0. Fails if QEMU has exited."""
         if not self.vm.process.running():

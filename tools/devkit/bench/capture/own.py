@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Guests with their own disks or with RAM in a file, against sbckpt's drive and private RAM."""
 
-import time
 from statistics import median
 
 from devkit.bench import host, image
@@ -61,22 +60,16 @@ def _pauses_ms(bench: Bench, store: RadosStore, kind: str, workload: str) -> lis
         return window.pauses_ms()
 
 
-def _units_per_s(guest: Guest, duration_s: float) -> float:
-    units, start = guest.units(), time.monotonic()
-    time.sleep(duration_s)
-    return (guest.units() - units) / (time.monotonic() - start)
-
-
 def _writes(bench: Bench, store: RadosStore, table: Table) -> None:
     duration_s = 2 if bench.quick else 8
     with bench.node(store) as node:
         guest = _start(node, store, "qcow2", "files")
-        rates = {"No producer": _units_per_s(guest, duration_s)}
+        rates = {"No producer": guest.units_per_s(duration_s)}
         guest.produce("own-frozen", INTERVAL)
         guest.await_stable(2)
-        rates["With a producer"] = _units_per_s(guest, duration_s)
+        rates["With a producer"] = guest.units_per_s(duration_s)
         with store.cluster.frozen():
-            rates["Its store frozen"] = _units_per_s(guest, duration_s)
+            rates["Its store frozen"] = guest.units_per_s(duration_s)
     table.rows.append(dict(rates))
 
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """A hundred checkpoints a second of a database, with keep-last, for ten minutes."""
 
+import math
 import time
 
 from devkit.bench import guest as guests
@@ -19,12 +20,6 @@ the most that the store held in {SAMPLES} samples, without the imported disk. Li
 at the end, after gc --thorough."""
 
 
-def _work_rate(guest: Guest, duration_s: float) -> float:
-    units, start_s = guest.units(), time.monotonic()
-    time.sleep(duration_s)
-    return (guest.units() - units) / (time.monotonic() - start_s)
-
-
 def measure(bench: Bench) -> list[Table]:
     if not bench.wants("rate"):
         return []
@@ -34,23 +29,24 @@ def measure(bench: Bench) -> list[Table]:
     with bench.node(store) as node:
         guest = Guest(node)
         guest.work("database")
-        alone = _work_rate(guest, part_s / SAMPLES)
+        alone = guest.units_per_s(part_s / SAMPLES)
         guest.produce("rate", "0", keep_last=KEEP_LAST)
         guest.vm.checkpoint()
         guest.set_interval("10ms")
         for part in range(PARTS):
             stable, start_s = len(guest.vm.events("SBCKPT_STABLE")), time.monotonic()
             samples = [
-                (_work_rate(guest, part_s / SAMPLES), store.pack_bytes() - disk_bytes)
+                (guest.units_per_s(part_s / SAMPLES), store.pack_bytes() - disk_bytes)
                 for _ in range(SAMPLES)
             ]
             stable = len(guest.vm.events("SBCKPT_STABLE")) - stable
+            work = sum(rate for rate, _ in samples) / SAMPLES
             stored.append(max(size for _, size in samples))
             table.rows.append(
                 {
                     "Until, s": round((part + 1) * part_s),
                     "Per second": stable / (time.monotonic() - start_s),
-                    "Slowdown": alone * SAMPLES / sum(rate for rate, _ in samples),
+                    "Slowdown": alone / work if work else math.inf,
                     "Stored, MiB": stored[-1] / host.MIB,
                 }
             )
