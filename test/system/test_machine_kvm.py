@@ -10,6 +10,7 @@ PORTABLE_CPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,kvm=off"
 KVM_GET_DIRTY_LOG, KVM_CLEAR_DIRTY_LOG = "0x4010ae42", "0xc018aec0"
 
 
+@pytest.mark.long
 def test_a_kvm_guest_is_restored_by_its_id_alone_and_under_tcg_if_its_cpu_allows(kvm_host):
     output = kvm_host.run("""
         cpstore init

@@ -92,11 +92,8 @@ def test_gdb_finds_who_wrote_a_word_three_checkpoints_earlier(node, rados_store)
     assert vm.wait() == 0
 
 
-@pytest.mark.parametrize(
-    "machine",
-    [(), pytest.param(("-machine", "q35"), marks=pytest.mark.long)],
-    ids=["pc", "q35"],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("machine", [(), ("-machine", "q35")], ids=["pc", "q35"])
 def test_seeks_agree_with_each_other_and_with_the_recording(node, dir_store, machine):
     import_base(node)
     source = boot_recorded(node, "run", *machine)

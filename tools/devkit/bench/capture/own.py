@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: LGPL-2.1-or-later
 """Guests with their own disks or with RAM in a file, against sbckpt's drive and private RAM."""
 
+import secrets
 from statistics import median
 
 from devkit.bench import host, image
@@ -20,9 +21,9 @@ CASES = {
 }
 MEMFD = ("-object", "memory-backend-memfd,id=ram,size=2G", "-machine", "memory-backend=ram")
 PAUSE_METHOD = f"""\
-Times are in ms, from STOP to RESUME, with a checkpoint asked for every {INTERVAL}. Each median is
-held against that of the same workload with an sbckpt drive and private RAM. The large disk has the
-guest's files and 1 GiB more, and the rest of it is empty."""
+Times are in ms, from STOP to RESUME, with a checkpoint asked for every {INTERVAL}, over three
+alternating runs. Each median is held against that of the same workload with an sbckpt drive and
+private RAM. The large disk has the guest's files and 1 GiB more, and the rest of it is empty."""
 WRITES_METHOD = f"""\
 Files of 4 MiB that the guest writes, syncs and reads in a second, on a local qcow2 disk. The
 producer is asked for a checkpoint every {INTERVAL}."""
@@ -30,9 +31,9 @@ producer is asked for a checkpoint every {INTERVAL}."""
 
 def _drive(node: Node, store: RadosStore, kind: str) -> str:
     if kind == "rbd":
-        node.run("rbd", "namespace", "create", place := f"{store.pool}/{store.namespace}")
-        node.run("qemu-img", "convert", image.ensure(), f"rbd:{place}/own", timeout_s=TIMEOUT_S)
-        return f"format=raw,file=rbd:{place}/own"
+        name = f"rbd:{store.pool}/{secrets.token_hex(6)}"
+        node.run("qemu-img", "convert", image.ensure(), name, timeout_s=TIMEOUT_S)
+        return f"format=raw,file={name}"
     if not kind.startswith("qcow2"):
         return SBCKPT_DRIVE
     disk = node.folder / "own.qcow2"
@@ -54,7 +55,7 @@ def _pauses_ms(bench: Bench, store: RadosStore, kind: str, workload: str) -> lis
     with bench.node(store) as node:
         guest = _start(node, store, kind, workload)
         window = Window(guest)
-        guest.produce(f"own-{workload}-{CASES[workload].index(kind)}", INTERVAL)
+        guest.produce(f"own-{secrets.token_hex(6)}", INTERVAL)
         guest.await_stable(4 if bench.quick else 21)
         guest.set_interval("0")
         return window.pauses_ms()
@@ -64,6 +65,7 @@ def _writes(bench: Bench, store: RadosStore, table: Table) -> None:
     duration_s = 2 if bench.quick else 8
     with bench.node(store) as node:
         guest = _start(node, store, "qcow2", "files")
+        guest.units_per_s(2 * duration_s)  # until the disk has stopped growing
         rates = {"No producer": guest.units_per_s(duration_s)}
         guest.produce("own-frozen", INTERVAL)
         guest.await_stable(2)
@@ -79,12 +81,15 @@ def measure(bench: Bench, store: RadosStore) -> list[Table]:
     for workload, kinds in CASES.items():
         if not bench.wants(f"own: {workload}."):
             continue
-        samples = {kind: _pauses_ms(bench, store, kind, workload) for kind in kinds}
+        runs: dict[str, list[list[float]]] = {kind: [] for kind in kinds}
+        for kind in kinds * (1 if bench.quick else 3):
+            runs[kind].append(_pauses_ms(bench, store, kind, workload))
+        samples = {kind: [pause for run in runs[kind] for pause in run] for kind in kinds}
         pauses.rows += [
             {
                 "Workload": workload,
                 "With": kind,
-                "First": each[0],
+                "First": median(run[0] for run in runs[kind]),
                 "Median": median(each),
                 "95th": percentile_95(each),
                 "Median / plain": median(each) / median(samples[PLAIN]),

@@ -15,6 +15,10 @@ pages in different packs. Each restore has a cold cache and does {TRANSACTIONS} 
 recording went on to. End is in ms from the start of the process. Medians of alternating runs."""
 
 
+def _transactions(bench: Bench) -> int:
+    return 10 if bench.quick else TRANSACTIONS
+
+
 def _record(bench: Bench, store: RadosStore, numbers: tuple[int, int]) -> dict[str, int]:
     """Returns each checkpoint's id, and the units that the guest had done by then."""
     units = {}
@@ -30,7 +34,9 @@ def _record(bench: Bench, store: RadosStore, numbers: tuple[int, int]) -> dict[s
             units[guest.vm.checkpoint()] = guest.reported_units()
             guest.vm.qmp("cont")
             guest.set_interval(INTERVAL)
-        guest.await_units(max(units.values()) + TRANSACTIONS)
+        if bench.quick:  # on an emulated host, checkpoints this close leave the guest no time
+            guest.set_interval("0")
+        guest.await_units(max(units.values()) + _transactions(bench))
         guest.stop_producing()
     return units
 
@@ -44,7 +50,8 @@ def measure(bench: Bench, store: RadosStore) -> list[Table]:
     for _ in range(1 if bench.quick else 3):
         forget_hints(store)
         for (_way, checkpoint), runs in trials.items():
-            runs.append(restore(bench, store, checkpoint, checkpoints[checkpoint] + TRANSACTIONS))
+            end_units = checkpoints[checkpoint] + _transactions(bench)
+            runs.append(restore(bench, store, checkpoint, end_units))
 
     table = Table("Depth", METHOD)
     for (way, checkpoint), runs in trials.items():
